@@ -1,0 +1,53 @@
+"""Array types, and the few array operations that several parts of the core share."""
+
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
+Table = NDArray[np.void]
+"""A structured array: one row a record."""
+
+A = TypeVar("A", bound=NDArray[Any])
+
+NEVER = np.iinfo(np.int64).max
+
+
+def hashes(ids: Sequence[Any], seed: int) -> Hashes:
+    """A stable 128-bit hash of each id, as two columns. `7` and `"7"` hash alike."""
+    try:
+        texts = list(map(str.encode, ids))
+    except TypeError:
+        texts = list(map(str.encode, map(str, ids)))
+    return np.frombuffer(b"".join(map(xxh3_128_digest, texts, repeat(seed))), "<u8").reshape(-1, 2)
+
+
+def grown(array: A, length: int) -> A:
+    """The array with zeros added along its first axis, up to `length`."""
+    if len(array) >= length:
+        return array
+    larger = np.zeros_like(array, shape=(length, *array.shape[1:]))
+    larger[: len(array)] = array
+    return larger
+
+
+def rounded_up(times_ms: Ints, spans_ms: Ints) -> Ints:
+    """Each time, made later by under 1% of its span, so that nearby times fall together."""
+    shift = np.maximum(np.frexp(spans_ms / 100)[1] - 1, 0)
+    return -(-times_ms >> shift) << shift
+
+
+def as_bytes(array: NDArray[Any]) -> list[bytes]:
+    """One bytes object for each row."""
+    if not len(array):
+        return []
+    packed = np.ascontiguousarray(array).reshape(len(array), -1)
+    rows: list[bytes] = packed.view(f"V{packed.nbytes // len(array)}").ravel().tolist()
+    return rows

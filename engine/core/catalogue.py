@@ -1,0 +1,163 @@
+"""The catalogue: the fold of every put, and of every change to the shared settings.
+
+An action's *slot* is its place among the accepted first puts. Stored data names actions by slot, so which
+puts are accepted is part of the stored format.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.core import codec, limits
+from engine.core.actions import normalised
+from engine.core.arrays import Floats, Hashes, Ints, hashes
+from engine.core.messages import Action
+from engine.core.refusals import Refusal, Refused
+from engine.core.settings import Settings
+from engine.core.times import duration_ms
+
+_ACTION_SEED = 3
+
+
+class Channel(NamedTuple):
+    number: int
+    direction: str
+    slots: list[int]
+
+
+class Columns(NamedTuple):
+    """The catalogue by slot, for batch work."""
+
+    hash: Hashes
+    channel: Ints
+    window_ms: Ints
+    window_since_ms: Ints
+    prior_positives: Floats
+    prior_negatives: Floats
+
+
+class Catalogue:
+    """Actions by slot, their channels, the settings, and what was in force when."""
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.actions: list[Action] = []
+        self.slots: dict[str, int] = {}
+        self.channels: dict[str, Channel] = {}
+        self.settings = settings or Settings()
+        self.version = 0
+        """Grows with every change, so that anything derived from the catalogue knows when it is stale."""
+        self.action_versions: list[int] = []
+        self.settings_version = 0
+        self._windows: list[list[tuple[int, int]]] = []
+        self._graces = [(0, self.settings.grace_ms)]
+        self._columns: Columns | None = None
+
+    def check(self, values: Sequence[bytes], arrivals_ms: Sequence[int]) -> codec.Decoded[Action]:
+        """What `put` would accept, normalised, and what it would refuse. Changes nothing."""
+        decoded = codec.decode(Action, values, limits.ACTION_BYTES)
+        accepted: list[Action] = []
+        items: list[int] = []
+        latest: dict[str, Action] = {}
+        directions = {name: channel.direction for name, channel in self.channels.items()}
+        room = limits.ACTIONS - len(self.actions)
+        for item, given in zip(decoded.items, decoded.messages, strict=True):
+            name = str(given.action_id)
+            current = latest.get(name) or self.get(name)
+            try:
+                action = normalised(given, arrivals_ms[item], str(current.status) if current else "active")
+                _check_fit(action, current, directions.get(str(action.channel)), room)
+            except Refused as refused:
+                decoded.refusals.append(Refused(refused.reason, f"action {name!r}: {refused}").at(item))
+                continue
+            room -= current is None
+            latest[name], directions[str(action.channel)] = action, action.direction
+            accepted.append(action)
+            items.append(item)
+        return codec.Decoded(accepted, items, decoded.refusals)
+
+    def put(self, values: Sequence[bytes], arrivals_ms: Sequence[int]) -> list[Refusal]:
+        """Apply the puts in order. A refused one changes nothing."""
+        checked = self.check(values, arrivals_ms)
+        for item, action in zip(checked.items, checked.messages, strict=True):
+            self._apply(action, arrivals_ms[item])
+        return checked.refusals
+
+    def configure(self, settings: Settings, arrival_ms: int) -> None:
+        if not self.settings_version and not self.actions:
+            self._graces.clear()
+        self._graces.append((arrival_ms, settings.grace_ms))
+        self.settings = settings
+        self.version += 1
+        self.settings_version = self.version
+
+    def get(self, action_id: str) -> Action | None:
+        slot = self.slots.get(action_id)
+        return None if slot is None else self.actions[slot]
+
+    def listed(self, include_retired: bool = False) -> dict[str, Action]:
+        return {str(a.action_id): a for a in self.actions if include_retired or a.status != "retired"}
+
+    @property
+    def columns(self) -> Columns:
+        if self._columns is None:
+            priors = [action.prior for action in self.actions]
+            self._columns = Columns(
+                hash=hashes(list(self.slots), _ACTION_SEED),
+                channel=np.array([self.channels[str(a.channel)].number for a in self.actions], np.int64),
+                window_ms=np.array([history[-1][1] for history in self._windows], np.int64),
+                window_since_ms=np.array([h[-1][0] if len(h) > 1 else 0 for h in self._windows], np.int64),
+                prior_positives=np.array([prior.positives if prior else 0.0 for prior in priors]),
+                prior_negatives=np.array([prior.negatives if prior else 0.0 for prior in priors]),
+            )
+        return self._columns
+
+    def windows_ms(self, slots: Ints, arrivals_ms: Ints, *, longest: bool = False) -> Ints:
+        """Each action's response window at each arrival; or the longest that it had had by then."""
+        windows = self.columns.window_ms[slots]
+        since = self.columns.window_since_ms[slots]
+        for slot in np.unique(slots[since > (0 if longest else arrivals_ms)]).tolist():
+            rows = slots == slot
+            windows[rows] = _in_force(self._windows[slot], arrivals_ms[rows], longest=longest)
+        return windows
+
+    def graces_ms(self, arrivals_ms: Ints) -> Ints:
+        return _in_force(self._graces, arrivals_ms)
+
+    def _apply(self, action: Action, arrival_ms: int) -> None:
+        self.version += 1
+        self._columns = None
+        window_ms = duration_ms(str(action.response_window))
+        slot = self.slots.setdefault(str(action.action_id), len(self.actions))
+        if slot == len(self.actions):
+            new_channel = Channel(len(self.channels), action.direction, [])
+            self.channels.setdefault(str(action.channel), new_channel).slots.append(slot)
+            self.actions.append(action)
+            self.action_versions.append(self.version)
+            self._windows.append([(arrival_ms, window_ms)])
+            return
+        self.actions[slot], self.action_versions[slot] = action, self.version
+        if window_ms != self._windows[slot][-1][1]:
+            self._windows[slot].append((max(arrival_ms, 1), window_ms))
+
+
+def _check_fit(action: Action, current: Action | None, direction: str | None, room: int) -> None:
+    if current and current.channel != action.channel:
+        raise Refused(
+            "conflict", f"it is on channel {current.channel!r}, and an action never changes channel"
+        )
+    if direction not in (None, action.direction):
+        raise Refused(
+            "conflict", f"channel {action.channel!r} is {direction}, and a channel has one direction"
+        )
+    if current is None and room <= 0:
+        raise Refused("too_many_actions", f"the catalogue is full at {limits.ACTIONS:,} actions")
+
+
+def _in_force(history: list[tuple[int, int]], arrivals_ms: Ints, *, longest: bool = False) -> Ints:
+    """The value of the last change at or before each arrival; the first value for anything earlier."""
+    since, values = np.array(history, np.int64).T
+    if longest:
+        values = np.maximum.accumulate(values)
+    found: Ints = values[np.searchsorted(np.maximum.accumulate(since[1:]), arrivals_ms, side="right")]
+    return found

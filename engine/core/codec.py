@@ -1,0 +1,127 @@
+"""Bytes to typed messages and back. Every way into the engine passes through here."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from engine.core import limits
+from engine.core.refusals import BadItem, Refusal, Refused
+
+M = TypeVar("M")
+
+_FRAME_BYTES = 5
+"""The Schema Registry frame: a zero byte and a schema id."""
+
+
+class Decoded(NamedTuple, Generic[M]):
+    """The good messages of a batch, each one's place in it, and the refused rest."""
+
+    messages: list[M]
+    items: Sequence[int]
+    refusals: list[Refusal]
+
+
+def decode(kind: type[M], values: Sequence[bytes], max_bytes: int = limits.MESSAGE_BYTES) -> Decoded[M]:
+    """Decode each value on its own, so that a bad one harms no other."""
+    refusals: list[Refusal] = []
+    messages: list[M] = []
+    readable = values
+    if values and max(map(len, values)) > max_bytes:
+        readable = [value if len(value) <= max_bytes else b"" for value in values]
+    rest, framed = iter(readable), False
+    while True:
+        try:
+            # `extend` keeps what it took before an error, and `rest` goes on after the bad value.
+            messages.extend(map(_decoder(kind).decode, rest))
+            break
+        except (ValueError, RecursionError) as error:
+            item = len(messages) + len(refusals)
+            if not framed and readable[item].startswith(b"\0"):
+                rest, framed = map(unframed, readable[item:]), True
+            else:
+                refusals.append(_explained(error, values[item], max_bytes).at(item))
+    refused = {refusal.item for refusal in refusals}
+    everything = range(len(values))
+    return Decoded(messages, [i for i in everything if i not in refused] if refused else everything, refusals)
+
+
+def encode_items(kind: str, items: Iterable[object]) -> list[bytes]:
+    """A Python caller's mappings or typed messages as JSON, to be checked like any other message."""
+    if isinstance(items, dict | msgspec.Struct | str | bytes):
+        raise ValueError(f"{kind} must be a list of messages; put a single one in a list")
+    values: list[bytes] = []
+    try:
+        for item in items:
+            value = encode(item)
+            # JSON has no NaN: it would be written as null, which means absent.
+            if b"null" in value and not all(map(math.isfinite, _floats(item))):
+                raise TypeError("numbers must be finite")
+            values.append(value)
+    except (TypeError, UnicodeError, RecursionError, OverflowError) as error:
+        raise BadItem(kind, [Refused("invalid", str(error)).at(len(values))]) from None
+    return values
+
+
+def unframed(value: bytes) -> bytes:
+    return value[_FRAME_BYTES:] if value.startswith(b"\0") else value
+
+
+def word(text: str, words: tuple[str, ...], field: str) -> str:
+    """The enumeration value that `text` spells, in any letter case."""
+    if (lower := text.lower()) not in words:
+        raise Refused("invalid", f"`{field}` must be one of {', '.join(words)}, not {text[:40]!r}")
+    return lower
+
+
+def check_nesting(metadata: object) -> None:
+    level = [metadata]
+    for _ in range(limits.NESTING + 1):
+        nested = [item for item in level if isinstance(item, dict | list)]
+        if not nested:
+            return
+        level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
+    raise Refused("too_deep", f"`metadata` is nested more than {limits.NESTING} levels deep")
+
+
+@cache
+def _decoder(kind: type[M]) -> msgspec.json.Decoder[M]:
+    return msgspec.json.Decoder(kind)
+
+
+def _explained(error: Exception, value: bytes, max_bytes: int) -> Refused:
+    if len(value) > max_bytes:
+        return Refused("too_large", f"the message has {len(value):,} bytes; the limit is {max_bytes:,}")
+    if isinstance(error, RecursionError):
+        return Refused("too_deep", f"the message is nested more than {limits.NESTING} levels deep")
+    if isinstance(error, msgspec.ValidationError):
+        return Refused("invalid", str(error))
+    return Refused("not_json", f"not UTF-8 JSON: {error}" if value else "the message is empty")
+
+
+def _floats(item: object) -> Iterator[float]:
+    if isinstance(item, msgspec.Struct):
+        item = msgspec.structs.astuple(item)
+    elif isinstance(item, Mapping):
+        item = list(item.values())
+    elif hasattr(item, "tolist"):
+        item = item.tolist()
+    if isinstance(item, float):
+        yield item
+    elif isinstance(item, list | tuple):
+        for child in item:
+            yield from _floats(child)
+
+
+def _plain(item: Any) -> object:
+    """numpy values and mappings other than dict, which callers often hold."""
+    if isinstance(item, Mapping):
+        return dict(item)
+    if hasattr(item, "tolist"):
+        return item.tolist()
+    raise TypeError(f"a {type(item).__name__} cannot be written as JSON")
+
+
+encode = msgspec.json.Encoder(enc_hook=_plain).encode

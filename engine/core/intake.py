@@ -1,0 +1,125 @@
+"""Impressions and responses, checked and packed into rows for the ledger."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from engine.core import codec, limits
+from engine.core.arrays import Ints, Table, hashes
+from engine.core.catalogue import Catalogue
+from engine.core.messages import GROUPS, OUTCOMES, Impression, Response
+from engine.core.refusals import Refusal, Refused
+from engine.core.times import EARLIEST_MS, epoch_ms, event_time_ms
+
+Kind = Literal["impressions", "responses"]
+
+POSITIVE, NEGATIVE, IMPRESSION = 0, 1, 2
+MODEL, CONTROL, NO_GROUP = 0, 1, 2
+NO_SCORE = np.inf
+
+ROW = np.dtype(
+    [
+        ("id", "<u8", 2),
+        ("time_ms", "<i8"),
+        ("arrival_ms", "<i8"),
+        ("window_ms", "<i8"),
+        ("forget_ms", "<i8"),
+        ("slot", "<u4"),
+        ("score", "<f4"),
+        ("customer", "<u2"),  # 16 bits of the customer's hash
+        ("kind", "u1"),
+        ("group", "u1"),
+    ]
+)
+
+_REQUEST_SEED, _CUSTOMER_SEED = 1, 2
+
+
+class Rows(NamedTuple):
+    """The good events of a batch, each one's place in it, and the refused rest."""
+
+    rows: Table
+    items: Ints
+    refusals: list[Refusal]
+
+
+def read_events(kind: Kind, values: Sequence[bytes], arrivals_ms: Ints, catalogue: Catalogue) -> Rows:
+    decoded: codec.Decoded[Any] = codec.decode(Impression if kind == "impressions" else Response, values)
+    events, refused = decoded.messages, dict[int, Refused]()
+    items = np.array(decoded.items, np.int64) if decoded.refusals else np.arange(len(events))
+    arrivals_ms = arrivals_ms[items]
+
+    rows = np.empty(len(events), ROW)
+    slots = _slots([event.action_id for event in events], catalogue, refused)
+    rows["time_ms"] = _times_ms([event.time for event in events], arrivals_ms, refused)
+    rows["arrival_ms"] = arrivals_ms
+    if kind == "impressions":
+        rows["kind"] = IMPRESSION
+        rows["group"] = _codes([event.group for event in events], GROUPS, "group", refused)
+        rows["score"] = _scores([event.score for event in events])
+    else:
+        rows["kind"] = _codes([event.outcome for event in events], OUTCOMES, "outcome", refused)
+        rows["group"], rows["score"] = NO_GROUP, NO_SCORE
+    customers = hashes([event.customer_id for event in events], _CUSTOMER_SEED)
+    rows["customer"] = customers[:, 0] >> np.uint64(48)
+    ids = customers ^ hashes([event.request_id for event in events], _REQUEST_SEED)
+
+    refusals = decoded.refusals + [cause.at(int(items[row])) for row, cause in refused.items()]
+    if refused:
+        good = np.delete(np.arange(len(rows)), list(refused))
+        rows, items, slots, ids, arrivals_ms = (a[good] for a in (rows, items, slots, ids, arrivals_ms))
+    rows["slot"] = slots
+    rows["id"] = ids ^ catalogue.columns.hash.take(slots, axis=0)
+    # A response does not know its impression's window, so it is remembered for the longest that this can be.
+    rows["window_ms"] = windows_ms = catalogue.windows_ms(slots, arrivals_ms, longest=kind == "responses")
+    rows["forget_ms"] = (
+        np.maximum(arrivals_ms, rows["time_ms"]) + windows_ms + catalogue.graces_ms(arrivals_ms)
+    )
+    return Rows(rows, items, refusals)
+
+
+def _slots(action_ids: list[Any], catalogue: Catalogue, refused: dict[int, Refused]) -> Ints:
+    known = {name: catalogue.slots.get(str(name), -1) for name in set(action_ids)}
+    slots = np.fromiter(map(known.__getitem__, action_ids), np.int64, len(action_ids))
+    for row in np.flatnonzero(slots < 0).tolist():
+        refused[row] = Refused("unknown_action", f"action {str(action_ids[row])!r} has not been put")
+    return slots
+
+
+def _times_ms(times: list[Any], arrivals_ms: Ints, refused: dict[int, Refused]) -> Ints:
+    if times.count(None) == len(times):
+        return arrivals_ms
+    try:
+        given = np.array(times, np.float64)
+    except TypeError:
+        given = np.array([None if time is None else epoch_ms(time) for time in times], np.float64)
+    times_ms = np.where(np.isnan(given), arrivals_ms, np.minimum(given, 2.0**62)).astype(np.int64)
+    for row in np.flatnonzero((given < EARLIEST_MS) | (given > arrivals_ms + limits.AHEAD_MS)).tolist():
+        try:
+            event_time_ms(times[row], int(arrivals_ms[row]))
+        except Refused as cause:
+            refused[row] = cause
+    return times_ms
+
+
+def _codes(texts: list[Any], words: tuple[str, ...], field: str, refused: dict[int, Refused]) -> Ints:
+    """Each word's place in `words`; one past the end where the field is absent."""
+    codes: dict[str | None, int] = {}
+    causes: dict[str, Refused] = {}
+    for text in set(texts):
+        try:
+            codes[text] = len(words) if text is None else words.index(codec.word(text, words, field))
+        except Refused as cause:
+            codes[text], causes[text] = 0, cause
+    if causes:
+        refused.update({row: causes[text] for row, text in enumerate(texts) if text in causes})
+    if len(codes) == 1:
+        return np.full(len(texts), codes[texts[0]])
+    return np.fromiter(map(codes.__getitem__, texts), np.int64, len(texts))
+
+
+def _scores(scores: list[float | None]) -> Any:
+    if scores.count(None) == len(scores):
+        return NO_SCORE
+    return np.fmin(np.array(scores, np.float64), NO_SCORE)

@@ -1,0 +1,126 @@
+"""Joins responses to impressions and drops repeats.
+
+An id's state merges by minimum, so neither order nor repeats nor batching can change it. For each id that
+changed, the ledger posts *entries*: one that takes back the old state and one that adds the new.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.core.arrays import NEVER, Hashes, Ints, Table, as_bytes, rounded_up
+from engine.core.intake import IMPRESSION, NEGATIVE, NO_GROUP, NO_SCORE, POSITIVE
+from engine.core.memory import Memory, Writes
+
+STATE = np.dtype(
+    [
+        ("time_ms", "<i8"),
+        ("arrival_ms", "<i8"),
+        ("window_ms", "<i8"),
+        ("positive_ms", "<i8"),
+        ("score", "<f4"),
+        ("group", "u1"),
+        ("no_negative", "u1"),
+    ]
+)
+_UNSEEN = np.array([(NEVER, NEVER, NEVER, NEVER, NO_SCORE, NO_GROUP, 1)], STATE).tobytes()
+
+UNANSWERED, ORPHAN = 2, 3
+"""With `POSITIVE` and `NEGATIVE`, the values of an entry's `standing`."""
+
+ENTRY = np.dtype(
+    [
+        ("time_ms", "<i8"),  # of the impression, and never after its arrival
+        ("closes_ms", "<i8"),  # the window's end, rounded up
+        ("delay_ms", "<f4"),  # from the impression to its positive; 0 in any other standing
+        ("score", "<f4"),  # `NO_SCORE` if the impression had none
+        ("slot", "<u4"),
+        ("customer", "<u2"),
+        ("group", "u1"),
+        ("standing", "u1"),  # an orphan has no impression: only its slot and sign mean anything
+        ("late", "u1"),
+        ("sign", "i1"),
+    ]
+)
+
+
+class Posting(NamedTuple):
+    entries: Table
+    writes: Writes
+
+
+def post(rows: Table, memory: Memory) -> Posting:
+    """What a batch of rows changes. The caller stores the writes before it posts another batch."""
+    first, owner = _distinct(rows["id"])
+    samples = rows.take(first)
+    ids = np.ascontiguousarray(samples["id"])
+    keys = as_bytes(ids)
+    old = np.frombuffer(b"".join([value or _UNSEEN for value in memory.get(keys)]), STATE)
+    new = _merged(old, rows, owner)
+
+    changed = np.flatnonzero(old.view(f"V{STATE.itemsize}") != new.view(f"V{STATE.itemsize}"))
+    known = (old["time_ms"] != NEVER) | (old["positive_ms"] != NEVER) | (old["no_negative"] == 0)
+    replaced, fresh = changed[known[changed]], np.flatnonzero(~known)
+    changed_states = new.take(changed)
+    entries = np.empty(len(replaced) + len(changed), ENTRY)
+    _fill(entries[: len(replaced)], old.take(replaced), samples.take(replaced), -1)
+    _fill(entries[len(replaced) :], changed_states, samples.take(changed), 1)
+
+    forget_ms = np.zeros(len(ids), np.int64)
+    np.maximum.at(forget_ms, owner, rounded_up(rows["forget_ms"], rows["forget_ms"] - rows["arrival_ms"]))
+    if len(changed) < len(keys):
+        keys = as_bytes(ids.take(changed, axis=0))
+    return Posting(entries, Writes(keys, as_bytes(changed_states), ids.take(fresh, axis=0), forget_ms[fresh]))
+
+
+def _distinct(ids: Hashes) -> tuple[Ints, Ints]:
+    """One row of each id, in the byte order that RocksDB likes, and each row's place among those."""
+    high, low = ids[:, 0].byteswap(), np.ascontiguousarray(ids[:, 1])
+    order = np.argsort(high)
+    same = np.diff(high[order]) == 0
+    if np.any(np.diff(low[order])[same]):  # two ids share their first half
+        order = np.lexsort((low, high))
+        same &= np.diff(low[order]) == 0
+    starts = np.ones(len(ids), bool)
+    starts[1:] = ~same
+    owner = np.empty(len(ids), np.int64)
+    owner[order] = np.cumsum(starts) - 1
+    return order[starts], owner
+
+
+def _merged(old: Table, rows: Table, owner: Ints) -> Table:
+    new = old.copy()
+
+    def lower(field: str, which: Ints, source: str) -> None:
+        column = np.array(new[field])
+        np.minimum.at(column, owner[which], rows[source][which])
+        new[field] = column
+
+    kind = np.array(rows["kind"])
+    shown = np.flatnonzero(kind == IMPRESSION)
+    for field in ("time_ms", "arrival_ms", "score", "group"):
+        lower(field, shown, field)
+    # The window is that of the impression that arrived first: a later repeat cannot shorten it.
+    new["window_ms"][new["arrival_ms"] != old["arrival_ms"]] = NEVER
+    lower("window_ms", shown[rows["arrival_ms"][shown] == new["arrival_ms"][owner[shown]]], "window_ms")
+    lower("positive_ms", np.flatnonzero(kind == POSITIVE), "time_ms")
+    new["no_negative"][owner[kind == NEGATIVE]] = 0
+    return new
+
+
+def _fill(entries: Table, states: Table, samples: Table, sign: int) -> None:
+    shown = states["time_ms"] != NEVER
+    time_ms, window_ms = states["time_ms"] * shown, states["window_ms"] * shown
+    delay_ms = states["positive_ms"] - time_ms
+    positive = shown & (delay_ms <= window_ms)
+    standing = np.where(states["no_negative"], UNANSWERED, NEGATIVE)
+    standing[positive] = POSITIVE
+    standing[~shown] = ORPHAN
+    entries["time_ms"] = np.minimum(time_ms, states["arrival_ms"])
+    entries["closes_ms"] = rounded_up(time_ms + window_ms, window_ms)
+    entries["delay_ms"] = np.maximum(delay_ms, 0) * positive
+    entries["standing"] = standing
+    entries["late"] = shown & ~positive & (states["positive_ms"] != NEVER)
+    entries["score"], entries["group"] = states["score"], states["group"]
+    entries["slot"], entries["customer"] = samples["slot"], samples["customer"]
+    entries["sign"] = sign

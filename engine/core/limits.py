@@ -1,0 +1,18 @@
+"""Every stated limit on input. `docs/messages.md` lists them for users."""
+
+MESSAGE_BYTES = 1_000_000
+ACTION_BYTES = 32_000
+DECISION_BYTES = 8_000_000
+ID_LENGTH = 256
+NESTING = 32
+ACTIONS = 100_000
+"""Retired actions count too, since their counts are kept."""
+CANDIDATES = 20_000
+"""Candidates, and scores, in one request."""
+OFFERS = 1_000
+"""The largest `limit` of a request."""
+ATTRIBUTES = 1_000
+CONDITIONS = 100
+AHEAD_MS = 86_400_000
+"""How far a message's `time` may lie after its arrival."""
+DURATION_MS = 3_660 * 86_400_000

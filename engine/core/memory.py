@@ -1,0 +1,63 @@
+"""Keys and values that are kept for a while: in a dict for `Engine`, in RocksDB for a worker."""
+
+import heapq
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from engine.core.arrays import Hashes, Ints, as_bytes
+
+KEY_BYTES = 16
+
+
+class Writes(NamedTuple):
+    """Values to store under 16-byte keys, and when to forget the keys that are new.
+
+    A key is forgotten at the time given when it was new, whatever has been written to it since.
+    A new key that is not listed in `new_keys` is kept for ever.
+    """
+
+    keys: list[bytes]
+    values: list[bytes]
+    new_keys: Hashes
+    forget_ms: Ints
+    """Round these (`arrays.rounded_up`): each distinct time costs one more record."""
+
+    def schedule(self) -> Iterator[tuple[int, Hashes]]:
+        """The new keys, grouped by the time at which to forget them."""
+        order = np.argsort(self.forget_ms, kind="stable")
+        times, starts = np.unique(self.forget_ms[order], return_index=True)
+        groups = np.split(self.new_keys.take(order, axis=0), starts[1:])
+        return zip(times.tolist(), groups, strict=False)
+
+
+class Memory(Protocol):
+    """What the core needs of a store. The shell that owns the store does the writing."""
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]: ...
+
+
+class DictMemory:
+    def __init__(self) -> None:
+        self._values: dict[bytes, bytes] = {}
+        self._due: dict[int, bytearray] = {}
+        self._times_ms: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
+        return list(map(self._values.get, keys))
+
+    def write(self, writes: Writes) -> None:
+        self._values.update(zip(writes.keys, writes.values, strict=True))
+        for time_ms, keys in writes.schedule():
+            if time_ms not in self._due:
+                heapq.heappush(self._times_ms, time_ms)
+            self._due.setdefault(time_ms, bytearray()).extend(keys.tobytes())
+
+    def forget(self, now_ms: int) -> None:
+        while self._times_ms and self._times_ms[0] < now_ms:
+            for key in as_bytes(np.frombuffer(self._due.pop(heapq.heappop(self._times_ms)), f"V{KEY_BYTES}")):
+                self._values.pop(key, None)

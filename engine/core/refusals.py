@@ -1,0 +1,44 @@
+"""Why a message is refused."""
+
+from typing import Literal, NamedTuple
+
+Reason = Literal[
+    "not_json",
+    "invalid",
+    "too_large",
+    "too_deep",
+    "bad_time",
+    "unknown_action",
+    "conflict",
+    "too_many_actions",
+    "input_lost",
+]
+
+
+class Refusal(NamedTuple):
+    """A refused message: its place in the batch, a code, and the cause in words."""
+
+    item: int
+    reason: Reason
+    detail: str
+
+
+class Refused(ValueError):
+    """Raised by a check on one message; the batch turns it into a `Refusal`."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason: Reason = reason
+
+    def at(self, item: int) -> Refusal:
+        return Refusal(item, self.reason, str(self)[:500])
+
+
+class BadItem(ValueError):
+    """A call held a bad item, so nothing of that call was recorded."""
+
+    def __init__(self, kind: str, refusals: list[Refusal]) -> None:
+        self.refusals = sorted(refusals)
+        first, others = self.refusals[0], len(refusals) - 1
+        more = f" (and {others} more bad items)" if others else ""
+        super().__init__(f"{kind}[{first.item}]: {first.reason}: {first.detail}{more}")
