@@ -143,7 +143,7 @@ class Response(Struct, omit_defaults=True, gc=False):
     time: Time | None = None
 
 
-class Belief(Struct, frozen=True, gc=False):
+class Belief(Struct, frozen=True, omit_defaults=True, gc=False):
     """An action's counts, and the Beta distribution that decisions draw from."""
 
     action_id: str
@@ -160,6 +160,7 @@ class Belief(Struct, frozen=True, gc=False):
     high: float
     peak_positives: int
     score_scale: float
+    prior: Prior | None = None
 
 
 class ReachCap(Struct, frozen=True, gc=False):

@@ -1,0 +1,26 @@
+"""The `engine` command."""
+
+import sys
+
+import typer
+
+from engine.errors import EngineError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    help="Pick the next best action for each customer, and learn from what they do.\n\n"
+    "Start with `engine demo`. Then run `engine broker` and `engine worker`, and add your own actions with "
+    "`engine actions put`.",
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except (ValueError, OSError, EngineError) as error:
+        from engine.cli.options import shown
+
+        sys.exit("error: " + "\n".join(map(shown, str(error).splitlines())))

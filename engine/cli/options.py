@@ -1,0 +1,86 @@
+"""What the commands share. Commands import their work inside the function, so that `--help` is quick."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from engine.client import Client
+    from engine.config import Config
+
+Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+
+
+def _connection_flags(
+    bootstrap_server: Annotated[
+        str | None,
+        Option(
+            metavar="HOST:PORT", help="Kafka.", show_default="localhost:9092", rich_help_panel="Connection"
+        ),
+    ] = None,
+    prefix: Annotated[
+        str | None,
+        Option(help="Topics are PREFIX.NAME.", show_default="engine", rich_help_panel="Connection"),
+    ] = None,
+    kafka: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=VALUE",
+            help="A Kafka client setting, such as security.protocol=SSL. Repeatable.",
+            rich_help_panel="Connection",
+        ),
+    ] = None,
+    config: Annotated[
+        Path | None,
+        Option(envvar="ENGINE_CONFIG", help="A TOML file of settings.", rich_help_panel="Connection"),
+    ] = None,
+) -> None:
+    """Only its signature is used."""
+
+
+def connected(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the connection flags. Its first parameter receives the `Config`.
+
+    Any other flag of the command that shares a name with a `Config` field is merged into it.
+    """
+    own = list(inspect.signature(command).parameters.values())[1:]
+    parameters = own + list(inspect.signature(_connection_flags).parameters.values())
+
+    @functools.wraps(command)
+    def run(**flags: Any) -> None:
+        from engine.config import Config
+
+        flags["kafka"] = pairs(flags["kafka"] or [], "--kafka")
+        fields = {name: value for name, value in flags.items() if name in Config.model_fields}
+        command(Config.load(flags["config"], **fields), **{p.name: flags[p.name] for p in own})
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def client_of(config: "Config") -> "Client":
+    from engine.client import Client
+
+    return Client(config.bootstrap_server, prefix=config.prefix, kafka=config.kafka)
+
+
+def pairs(texts: list[str], what: str) -> dict[str, str]:
+    if not all("=" in text for text in texts):
+        raise ValueError(f"{what} takes NAME=VALUE")
+    return {name.strip(): value for name, _, value in (text.partition("=") for text in texts)}
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    print(msgspec.json.encode(value).decode(), flush=True)
+
+
+def shown(text: object) -> str:
+    """Users' text, safe to print in a terminal. Give it to rich inside a `Text`, never as markup."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

@@ -1,0 +1,78 @@
+"""A process's own settings: flags first, then `ENGINE_*` variables, then a TOML file."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, TomlConfigSettingsSource
+
+from engine.core.settings import Settings
+
+Role = Literal["learn", "decide", "outbound"]
+
+
+class Config(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="ENGINE_", env_nested_delimiter="__", env_ignore_empty=True, hide_input_in_errors=True
+    )
+
+    bootstrap_server: str = "localhost:9092"
+    prefix: str = "engine"
+    kafka: dict[str, Any] = Field(default={}, repr=False)
+    data_dir: Path = Path("engine-data")
+    role: list[Role] | Role = ["learn", "decide", "outbound"]
+    http_port: Annotated[int, Field(ge=0, le=65535)] | None = None
+    http_host: str = "127.0.0.1"
+    http_token: SecretStr | None = None
+    partitions: Annotated[int, Field(ge=1, le=1_000)] = 4
+    journal_partitions: Annotated[int, Field(ge=1, le=1_000)] = 12
+    replication_factor: Annotated[int, Field(ge=1)] | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    # The shared settings that a worker starts with or insists on. `Settings` checks them.
+    policy: str | None = None
+    sampler: str | None = None
+    greedy_share: float | None = None
+    maturity_floor: float | None = None
+    maturity_threshold: int | None = None
+    grace: str | None = None
+    repeat_memory: str | None = None
+    control_share: float | None = None
+    contact_limit: str | None = None
+
+    @classmethod
+    def load(cls, file: Path | None = None, **flags: object) -> "Config":
+        """Flags that are `None` were not given."""
+        if file is not None and not file.is_file():
+            raise ValueError(f"the settings file {file} does not exist")
+
+        class Layered(Config):
+            @classmethod
+            def settings_customise_sources(cls, settings_cls: Any, *_: Any, **sources: Any) -> Any:
+                return sources["init_settings"], sources["env_settings"], TomlConfigSettingsSource(cls, file)
+
+        try:
+            given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+            return Layered(**given)
+        except ValidationError as error:
+            causes = (f"{cause['loc'][0]}: {cause['msg']}" for cause in error.errors())
+            raise ValueError(f"bad setting: {'; '.join(causes)}") from None
+
+    @property
+    def roles(self) -> list[Role]:
+        return [self.role] if isinstance(self.role, str) else list(dict.fromkeys(self.role))
+
+    @property
+    def shared(self) -> dict[str, object]:
+        return self.model_dump(include=set(Settings.__struct_fields__), exclude_none=True)
+
+    @field_validator("kafka")
+    @classmethod
+    def _dotted(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """TOML nests dotted names, and variables spell the dots as underscores."""
+        flat: dict[str, Any] = {}
+        for name, value in given.items():
+            inner = cls._dotted(value) if isinstance(value, dict) else {"": value}
+            for rest, leaf in inner.items():
+                flat[f"{name}.{rest}".rstrip(".").replace("_", ".")] = leaf
+        return flat

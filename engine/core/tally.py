@@ -1,0 +1,88 @@
+"""The sum of the ledger's entries: all that the engine has learned."""
+
+import io
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from engine.core.arrays import Ints, Table, grown
+from engine.core.catalogue import Catalogue
+from engine.core.cohorts import Cohorts
+from engine.core.history import History
+from engine.core.intake import NEGATIVE, POSITIVE
+from engine.core.ledger import ORPHAN, UNANSWERED
+from engine.core.pending import Pending
+
+_STANDINGS = 4
+_LATE, _PEAK = _STANDINGS, _STANDINGS + 1
+
+
+class Counts(NamedTuple):
+    """Lifetime counts by slot, in the order of a belief's fields."""
+
+    impressions: Ints
+    positives: Ints
+    negatives: Ints
+    pending: Ints
+    late: Ints
+    orphans: Ints
+    peak_positives: Ints
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._sums: Ints = np.zeros((0, _PEAK + 1), np.int64)
+        self._pending = Pending()
+        self.history = History()
+        self.cohorts = Cohorts()
+
+    @property
+    def now_ms(self) -> int:
+        """The watermark: every event that arrived before this has been counted."""
+        return self._pending.closed_ms
+
+    def add(self, postings: list[Table], catalogue: Catalogue) -> None:
+        """Add the entries of several postings. The peak is taken after each, so batching cannot move it."""
+        actions = len(catalogue.actions)
+        self._sums = sums = grown(self._sums, actions)
+        for entries in postings:
+            slots, signs = entries["slot"].astype(np.int64), entries["sign"].astype(np.int64)
+            np.add.at(sums.reshape(-1), slots * sums.shape[1] + entries["standing"], signs)
+            np.add.at(sums[:, _LATE], slots, signs * entries["late"])
+            np.maximum(sums[:, _PEAK], sums[:, POSITIVE], out=sums[:, _PEAK])
+            waiting = entries["standing"] == UNANSWERED
+            self._pending.add(slots[waiting], entries["closes_ms"][waiting], signs[waiting], actions)
+        if postings:
+            entries = np.frombuffer(b"".join([posting.data for posting in postings]), postings[0].dtype)
+            shown = entries.compress(entries["standing"] != ORPHAN)
+            if len(shown):
+                self.history.add(shown, catalogue)
+                self.cohorts.add(shown, catalogue)
+
+    def advance(self, now_ms: int) -> None:
+        self._pending.close(now_ms)
+
+    def counts(self, actions: int) -> Counts:
+        # Only events sent again after their id was forgotten, and across a rebuild, could go below zero.
+        sums = np.maximum(grown(self._sums, actions), 0).T
+        pending = np.clip(grown(self._pending.counts, actions), 0, sums[UNANSWERED])
+        negatives = sums[NEGATIVE] + sums[UNANSWERED] - pending
+        impressions = sums[POSITIVE] + negatives + pending
+        return Counts(impressions, sums[POSITIVE], negatives, pending, sums[_LATE], sums[ORPHAN], sums[_PEAK])
+
+    def dump(self) -> bytes:
+        arrays: dict[str, Any] = {"sums": self._sums}
+        for name, part in self._parts().items():
+            arrays |= {f"{name}.{key}": array for key, array in part.dump().items()}
+        packed = io.BytesIO()
+        np.savez(packed, allow_pickle=False, **arrays)
+        return packed.getvalue()
+
+    def load(self, packed: bytes) -> None:
+        with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
+            self._sums = arrays["sums"]
+            for name, part in self._parts().items():
+                part.load({key[len(name) + 1 :]: arrays[key] for key in arrays if key.startswith(f"{name}.")})
+
+    def _parts(self) -> dict[str, Pending | History | Cohorts]:
+        return {"pending": self._pending, "history": self.history, "cohorts": self.cohorts}

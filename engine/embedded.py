@@ -1,0 +1,122 @@
+"""`Engine`: the whole engine in the caller's process, with no broker."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from engine.core import ledger
+from engine.core.arrays import Table
+from engine.core.beliefs import Beliefs
+from engine.core.catalogue import Catalogue
+from engine.core.commitments import Commitments
+from engine.core.decider import Decider
+from engine.core.intake import ROW, Kind
+from engine.core.lift import Lift, lifts
+from engine.core.maturity import reach_cap
+from engine.core.memory import DictMemory
+from engine.core.messages import Belief, Decision, ReachCap, Request
+from engine.core.settings import Settings
+from engine.core.tally import Tally
+from engine.interface import Interface
+
+_TICK_MS = 1_000
+"""How far the clock may move before a decision waits for windows to close."""
+_WAITING_BYTES = 8 << 20
+
+
+class Engine(Interface):
+    """Decides and learns in memory. With a `seed` and a `clock` (epoch milliseconds) it is reproducible.
+
+    Other keywords are the shared settings, such as `policy="thompson"`. Threads may share one.
+    """
+
+    def __init__(
+        self, *, seed: int | None = None, clock: Callable[[], float] | None = None, **settings: object
+    ) -> None:
+        self._clock = clock or (lambda: time.time_ns() // 1_000_000)
+        self._lock = threading.RLock()
+        self._known = Catalogue(Settings().changed(settings))
+        self._ids = DictMemory()
+        self._waiting = bytearray()
+        self._tally = Tally()
+        self._beliefs = Beliefs()
+        self._learned_version = -1
+        self._learned_ms = 0
+        self._decider = Decider(self._known, np.random.default_rng(seed))
+        self._committed = DictMemory()
+        self._commitments = Commitments(self._committed)
+
+    def configure(self, **changes: object) -> Settings:
+        with self._lock:
+            self._known.configure(self._known.settings.changed(changes), self._now_ms())
+            return self._known.settings
+
+    def sync(self, timeout: float | None = None) -> None:
+        with self._lock:
+            self._learn(self._now_ms(), tick_ms=1)
+
+    def beliefs(self) -> dict[str, Belief]:
+        with self._lock:
+            self.sync()
+            return dict(self._beliefs.current)
+
+    def reach_caps(self) -> dict[str, ReachCap]:
+        with self._lock:
+            return {name: self._reach_cap(belief) for name, belief in self.beliefs().items()}
+
+    def lift(self) -> dict[str, Lift]:
+        with self._lock:
+            self.sync()
+            return lifts(self._tally.cohorts, self._known)
+
+    def close(self) -> None:
+        """There is nothing to release; this lets an `Engine` stand in for a `Client`."""
+
+    def _now_ms(self) -> int:
+        return int(self._clock())
+
+    def _catalogue(self) -> Catalogue:
+        return self._known
+
+    def _put(self, values: list[bytes]) -> None:
+        with self._lock:
+            self._known.put(values, [self._now_ms()] * len(values))
+
+    def _decide(self, values: list[bytes], requests: list[Request], now_ms: int) -> list[Decision]:
+        with self._lock:
+            self._learn(now_ms, _TICK_MS)
+            decisions, writes = self._commitments.decide(self._decider, requests, now_ms)
+            if writes:
+                self._committed.write(writes)
+                self._committed.forget(now_ms)
+            return decisions
+
+    def _record(self, kind: Kind, values: list[bytes], rows: Table, now_ms: int) -> None:
+        with self._lock:
+            if now_ms >= self._tally.now_ms + _TICK_MS or len(self._waiting) > _WAITING_BYTES:
+                self._count(now_ms)
+            self._waiting += rows.data
+            self._learned_version = -1
+
+    def _count(self, now_ms: int) -> None:
+        if self._waiting:
+            posting = ledger.post(np.frombuffer(self._waiting, ROW), self._ids)
+            self._waiting = bytearray()
+            self._ids.write(posting.writes)
+            self._tally.add([posting.entries], self._known)
+        self._tally.advance(now_ms)
+        self._ids.forget(now_ms)
+
+    def _learn(self, now_ms: int, tick_ms: int) -> None:
+        if self._learned_version == self._known.version and now_ms < self._learned_ms + tick_ms:
+            return
+        self._count(now_ms)
+        changed = self._beliefs.refresh(self._tally, self._known)
+        self._decider.update(changed, [self._reach_cap(belief) for belief in changed])
+        self._learned_version, self._learned_ms = self._known.version, now_ms
+
+    def _reach_cap(self, belief: Belief) -> ReachCap:
+        action = self._known.actions[self._known.slots[belief.action_id]]
+        return reach_cap(action, belief.peak_positives, self._known.settings)
