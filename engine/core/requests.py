@@ -1,0 +1,116 @@
+"""Requests on their way in, and decisions on their way out."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from engine.core import codec, limits
+from engine.core.messages import Decision, Id, Request
+from engine.core.refusals import Refusal, Refused
+from engine.core.times import event_time_ms, instant_ms
+
+_INTEGER_IDS = range(1 - 10 ** (limits.ID_LENGTH - 1), 10**limits.ID_LENGTH)
+
+
+class _Remains(msgspec.Struct):
+    """The fields of a bad request that its decision echoes, unread so that one cannot spoil another."""
+
+    request_id: msgspec.Raw
+    customer_id: msgspec.Raw = msgspec.Raw()
+    channel: msgspec.Raw = msgspec.Raw()
+    metadata: msgspec.Raw = msgspec.Raw()
+
+
+_read_remains = msgspec.json.Decoder(_Remains).decode
+_read_id = msgspec.json.Decoder(Id).decode
+
+
+def read_requests(values: Sequence[bytes], arrivals_ms: Sequence[int]) -> codec.Decoded[Request]:
+    """Decode and check. Good requests have text ids and epoch milliseconds, and always a `time`."""
+    decoded = codec.decode(Request, values)
+    refused: dict[int, Refused] = {}
+    for item, request in zip(decoded.items, decoded.messages, strict=True):
+        try:
+            _normalise(request, arrivals_ms[item])
+        except Refused as cause:
+            refused[item] = cause
+    if not refused:
+        return decoded
+    return codec.Decoded(
+        [
+            request
+            for item, request in zip(decoded.items, decoded.messages, strict=True)
+            if item not in refused
+        ],
+        [item for item in decoded.items if item not in refused],
+        sorted(decoded.refusals + [cause.at(item) for item, cause in refused.items()]),
+    )
+
+
+def refusal_decision(value: bytes, refusal: Refusal, now_ms: int) -> Decision | None:
+    """The empty decision that tells a bad request's caller why, if its `request_id` can be read."""
+    try:
+        remains = _read_remains(codec.unframed(value))
+    except (ValueError, RecursionError):
+        return None
+    if not (request_id := _readable_id(remains.request_id)):
+        return None
+    customer_id, channel = _readable_id(remains.customer_id), _readable_id(remains.channel)
+    decision = Decision(request_id, customer_id, channel, now_ms, "model", False, [], *refusal[1:])
+    if 0 < len(remains.metadata) <= limits.MESSAGE_BYTES:
+        with suppress(ValueError, RecursionError):
+            metadata = msgspec.json.decode(remains.metadata)
+            codec.check_nesting(metadata)
+            decision.metadata = metadata
+    return decision
+
+
+def encode_decisions(decisions: Sequence[Decision]) -> list[bytes]:
+    """Each decision as JSON. One that would outgrow its topic becomes an empty one that says so."""
+    values = list(map(codec.encode, decisions))
+    if values and max(map(len, values)) > limits.DECISION_BYTES:
+        return [codec.encode(oversized(decision) or decision) for decision in decisions]
+    return values
+
+
+def oversized(decision: Decision) -> Decision | None:
+    """The empty decision that stands in for this one, if it is too large to send."""
+    size = len(codec.encode(decision))
+    if size <= limits.DECISION_BYTES:
+        return None
+    detail = (
+        f"the decision has {size:,} bytes; the limit is {limits.DECISION_BYTES:,}: "
+        "lower `limit`, or leave out `explain`"
+    )
+    return msgspec.structs.replace(decision, actions=[], reason="too_large", detail=detail, excluded=None)
+
+
+def _normalise(request: Request, arrival_ms: int) -> None:
+    if type(request.request_id) is not str:
+        request.request_id = _text(request.request_id, "request_id")
+    if type(request.customer_id) is not str:
+        request.customer_id = _text(request.customer_id, "customer_id")
+    if type(request.channel) is not str:
+        request.channel = _text(request.channel, "channel")
+    request.time = arrival_ms if request.time is None else event_time_ms(request.time, arrival_ms)
+    if request.expires_at is not None:
+        request.expires_at = instant_ms(request.expires_at, arrival_ms, "expires_at")
+    if request.candidates and int in map(type, request.candidates):
+        request.candidates = [_text(name, "candidates") for name in request.candidates]
+    if request.metadata is not None:
+        codec.check_nesting(request.metadata)
+
+
+def _text(name: Any, field: str) -> str:
+    if type(name) is int and name not in _INTEGER_IDS:
+        raise Refused("invalid", f"`{field}` has an id of more than {limits.ID_LENGTH} characters")
+    return str(name)
+
+
+def _readable_id(raw: msgspec.Raw) -> str:
+    try:
+        return _text(_read_id(raw), "id")
+    except ValueError:
+        return ""
