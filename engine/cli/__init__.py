@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from engine.cli import broker
 from engine.errors import EngineError
 
 app = typer.Typer(
@@ -15,6 +16,7 @@ app = typer.Typer(
     "Start with `engine demo`. Then run `engine broker` and `engine worker`, and add your own actions with "
     "`engine actions put`.",
 )
+app.command()(broker.broker)
 
 
 def main() -> None:
