@@ -7,6 +7,7 @@ and by *bucket* of customers, so that a customer who returns is not taken for ma
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from engine.core.arrays import Ints, Table, grown
 from engine.core.catalogue import Catalogue
@@ -31,7 +32,7 @@ class Periods:
         self.starts_ms: Ints = np.zeros(0, np.int64)
         self.counts: Ints = np.zeros((0, *_CELLS), np.int64)
 
-    def add(self, times_ms: Ints, cells: Ints, signs: Ints, cuts_ms: Ints) -> None:
+    def add(self, times_ms: Ints, cells: NDArray[np.uint16], signs: Ints, cuts_ms: Ints) -> None:
         starts_ms = self._starts_ms(times_ms, cuts_ms)
         rows = np.searchsorted(self.starts_ms, starts_ms)
         unseen = np.append(self.starts_ms, -1)[rows] != starts_ms
@@ -41,13 +42,16 @@ class Periods:
         np.add.at(self.counts.reshape(-1), rows * self.counts[0].size + cells, signs)
 
     def _starts_ms(self, times_ms: Ints, cuts_ms: Ints) -> Ints:
-        starts_ms = times_ms >> self.shift << self.shift
-        if len(cuts_ms) == 1:
-            return starts_ms
-        return np.maximum(starts_ms, cuts_ms[np.searchsorted(cuts_ms, times_ms, side="right") - 1])
+        starts_ms: Ints = times_ms >> self.shift << self.shift
+        if len(cuts_ms) > 1:
+            starts_ms = np.maximum(starts_ms, cuts_ms[np.searchsorted(cuts_ms, times_ms, side="right") - 1])
+        return starts_ms
 
     def _make_room(self, times_ms: Ints, cuts_ms: Ints) -> None:
         starts_ms = np.concatenate([self.starts_ms, times_ms])
+        # Skip the shifts that a sample already rules out: each try sorts all the times.
+        while len(set(self._starts_ms(starts_ms[:256], cuts_ms).tolist())) > PERIODS:
+            self.shift += 1
         while len(starts_ms := np.unique(self._starts_ms(starts_ms, cuts_ms))) > PERIODS:
             self.shift += 1
         counts = np.zeros((len(starts_ms), *_CELLS), np.int64)
@@ -65,23 +69,29 @@ class Cohorts:
         """What a reader worked out from a channel's counts. It is dropped when they change."""
 
     def add(self, entries: Table, catalogue: Catalogue) -> None:
-        channels = catalogue.columns.channel[entries["slot"]]
-        signs, groups = entries["sign"].astype(np.int64), entries["group"].astype(np.int64)
-        for channel in np.flatnonzero(np.bincount(channels)).tolist():
-            self.derived.pop(channel, None)
+        channels = catalogue.columns.channel.take(entries["slot"])
         self.ungrouped = grown(self.ungrouped, len(catalogue.channels))
-        np.add.at(self.ungrouped, channels, signs * (groups == NO_GROUP))
-
-        grouped = np.flatnonzero(groups != NO_GROUP)
-        if not len(grouped):
-            return
-        grouped = grouped[np.argsort(channels[grouped], kind="stable")]
-        times_ms = np.maximum(entries["time_ms"], 0)
-        cells = (groups * BUCKETS + entries["customer"] % BUCKETS) * 2 + (entries["standing"] == POSITIVE)
+        outcomes = entries["standing"] == POSITIVE
+        cells = (entries["group"] * np.uint16(BUCKETS) + (entries["customer"] & (BUCKETS - 1))) * 2 + outcomes
+        times_ms, signs = np.maximum(entries["time_ms"], 0), entries["sign"].astype(np.int64)
         cuts_ms = np.sort([0, *_configured_ms(catalogue)[-_CUTS:]])
-        for rows in np.split(grouped, np.flatnonzero(np.diff(channels[grouped])) + 1):
-            periods = self.channels.setdefault(int(channels[rows[0]]), Periods())
-            periods.add(times_ms[rows], cells[rows], signs[rows], cuts_ms)
+
+        # One part for each channel's grouped entries, and the next for its ungrouped ones.
+        parts = channels * 2 + (entries["group"] == NO_GROUP)
+        sizes = np.bincount(parts)
+        used, ends = np.flatnonzero(sizes).tolist(), np.cumsum(sizes)
+        if len(used) > 1:
+            order = np.argsort(parts.astype(np.min_scalar_type(used[-1])), kind="stable")
+            times_ms, cells, signs = times_ms[order], cells[order], signs[order]
+        for part in used:
+            (channel, ungrouped), rows = divmod(part, 2), slice(ends[part] - sizes[part], ends[part])
+            self.derived.pop(channel, None)
+            if ungrouped:
+                self.ungrouped[channel] += signs[rows].sum()
+                continue
+            if channel not in self.channels:
+                self.channels[channel] = Periods()
+            self.channels[channel].add(times_ms[rows], cells[rows], signs[rows], cuts_ms)
 
     def dump(self) -> dict[str, Any]:
         kept, empty = self.channels.values(), Periods()

@@ -1,7 +1,7 @@
 """Model against control: how many more positives the engine wins than a random eligible action does.
 
-Groups are compared within each period and pooled with Mantel-Haenszel weights, m c / (m + c) for m model and c
-control impressions, so a period without a control group weighs nothing. The interval is a jackknife over
+Groups are compared within each period and pooled with Mantel-Haenszel weights, m c / (m + c) for m model and
+c control impressions, so a period without a control group weighs nothing. The interval is a jackknife over
 buckets of customers, on the log of the ratio. An impression that is still pending counts as no positive in
 both groups alike.
 """

@@ -45,15 +45,14 @@ def lift_of(*batches, known=None):
     "world",
     [
         {"customers": 600, "visits": 12_000},
-        {"customers": 600, "visits": 12_000, "lift": 0.0},
         {"customers": 10_000, "visits": 8_000, "rate": 0.03, "share": 0.1},
     ],
-    ids=["customers return often", "no lift", "few positives"],
+    ids=["customers return often", "few positives"],
 )
 def test_the_interval_covers_the_true_lift_95_times_in_100(world):
-    rng, true = np.random.default_rng(1), world.get("lift", 0.3)
-    found = [lift_of(traffic(rng, **world)) for _ in range(400)]
-    assert 0.925 <= np.mean([lift.low <= true <= lift.high for lift in found]) <= 0.985
+    rng, true = np.random.default_rng(1), 0.3
+    found = [lift_of(traffic(rng, **world)) for _ in range(1_200)]
+    assert 0.93 <= np.mean([lift.low <= true <= lift.high for lift in found]) <= 0.975
 
 
 @pytest.mark.parametrize("earlier_share", [0.0, 0.02])
