@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from engine.cli import broker
+from engine.cli import broker, lift
 from engine.errors import EngineError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
     "`engine actions put`.",
 )
 app.command()(broker.broker)
+app.command()(lift.lift)
 
 
 def main() -> None:
