@@ -89,7 +89,7 @@ class Arbitration:
         return policies.epsilon_greedy(worthy, shown, snapshot.settings.greedy_share, self._rng, allowed)
 
     def _tested(self) -> Draws:
-        """Draw for every allowed action with a `min_propensity`, exclude the failures, and return the rest."""
+        """Draw for every allowed action with a `min_propensity`, exclude the failures, return the rest."""
         draws = self._drawn(*pairs(self._screening.allowed & (self._snapshot.least > 0)))
         enough = draws.values >= self._snapshot.least[draws.columns]
         passed = np.ones_like(self._screening.allowed)

@@ -1,21 +1,23 @@
-"""What outbound decisions leave in the `Memory`. These layouts and seeds are part of the stored format."""
+"""What outbound decisions leave in the `Memory`. These layouts and keys are part of the stored format."""
 
+from array import array
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
 from engine.core.arrays import Hashes, as_bytes, hashes
-from engine.core.messages import Budget
+from engine.core.memory import KEY_BYTES, Memory, Writes
+from engine.core.messages import Budget, Request
+from engine.core.settings import ContactLimit
 from engine.core.times import duration_ms
 
-CHANNEL_SEED, USE_SEED, REQUEST_SEED, CUSTOMER_SEED, CONTACT_SEED = 6, 7, 8, 9, 10
-
+_SEED = 6
 _USUAL_PERIODS_MS = tuple(map(duration_ms, ("1h", "1d", "7d", "30d")))
-
-pack = msgspec.msgpack.Encoder().encode
+_KEPT_CONTACT_BYTES = 8 * 1_000
+"""A customer's latest contact times: as many as the largest contact limit needs."""
 
 
 class Commitment(Struct, array_like=True, gc=False):
@@ -48,12 +50,10 @@ class Use(Struct, array_like=True):
 
     def _in_period(self, period_ms: int, now_ms: int) -> int:
         """Exact for a length that was counted; else the tightest count that covers the period."""
-        start_ms = now_ms - now_ms % period_ms
-        if self.last_ms < start_ms:
+        start_ms, last_ms = now_ms - now_ms % period_ms, self.last_ms
+        if last_ms < start_ms:
             return 0
-        covering = (
-            used for ms, used in self.by_period.items() if self.last_ms - self.last_ms % ms <= start_ms
-        )
+        covering = (used for ms, used in self.by_period.items() if last_ms - last_ms % ms <= start_ms)
         return min(covering, default=self.total)
 
 
@@ -65,41 +65,118 @@ class ChannelState(Struct, array_like=True):
     contacts: list[int] = []
 
 
-class Generations(NamedTuple):
-    """The keys of a batch's records in each generation that is still remembered.
+pack = msgspec.msgpack.Encoder().encode
+unpack_commitment = msgspec.msgpack.Decoder(Commitment).decode
+unpack_use = msgspec.msgpack.Decoder(Use).decode
+unpack_channel = msgspec.msgpack.Decoder(ChannelState).decode
+
+
+def channel_key(channel: str) -> bytes:
+    return hashes([f"channel {channel}"], _SEED).tobytes()
+
+
+def use_keys(action_ids: Sequence[str]) -> list[bytes]:
+    return as_bytes(hashes([f"use {name}" for name in action_ids], _SEED))
+
+
+def request_ids(channel_number: int, requests: Sequence[Request]) -> Hashes:
+    # One text, not hashes combined: xxh3 maps short texts under nearby seeds onto each other.
+    start = f"r{channel_number} "
+    return hashes([f"{start}{len(str(r.request_id))} {r.request_id}{r.customer_id}" for r in requests], _SEED)
+
+
+def customer_ids(channel_number: int, requests: Sequence[Request]) -> Hashes:
+    start = f"c{channel_number} "
+    return hashes([f"{start}{request.customer_id}" for request in requests], _SEED)
+
+
+class Generations:
+    """One kind of record for a batch's ids, to be kept for at least `span_ms`.
 
     A key's time to be forgotten cannot be moved, so that time is mixed into the key: a record that must live
     longer goes under a new key. A generation takes records for one span and keeps them for another.
     """
 
-    forget_ms: list[int]
-    """The generation that takes new records comes first."""
-    ids: Hashes
-    stored: int
-    """The place in `forget_ms` of the first generation that can hold records already."""
+    def __init__(self, ids: Hashes, known_ms: Sequence[int], now_ms: int, span_ms: int) -> None:
+        self._ids = ids
+        self._stored_ms = [ms for ms in known_ms if ms > now_ms]
+        fitting = (ms for ms in self._stored_ms if now_ms + span_ms <= ms <= now_ms + 2 * span_ms)
+        self.forget_ms = max(fitting, default=now_ms + 2 * span_ms)
+        """When the generation that takes new records is forgotten."""
+        self.alive_ms = sorted({*self._stored_ms, self.forget_ms})
+        self.keys = as_bytes(self._hashes(ids, self.forget_ms))
+        """Each id's key in that generation."""
 
-    @classmethod
-    def of(cls, ids: Hashes, known_ms: Sequence[int], now_ms: int, span_ms: int) -> Self:
-        alive = [ms for ms in known_ms if ms > now_ms]
-        fitting = [ms for ms in alive if now_ms + span_ms <= ms <= now_ms + 2 * span_ms]
-        current = max(fitting, default=now_ms + 2 * span_ms)
-        return cls([current, *(ms for ms in alive if ms != current)], ids, 0 if fitting else 1)
+    def recall(self, memory: Memory) -> dict[int, dict[bytes, bytes]]:
+        """By generation, the stored values, each under its id's entry in `keys`."""
+        if not self._stored_ms:
+            return {}
+        order = _key_order(self._ids)
+        ids, count = self._ids.take(order, axis=0), len(self._stored_ms)
+        values = memory.get(
+            as_bytes(np.hstack([self._hashes(ids, ms) for ms in self._stored_ms]).reshape(-1, 2))
+        )
+        keys = list(map(self.keys.__getitem__, order.tolist()))
+        return {
+            ms: {key: value for key, value in zip(keys, values[place::count], strict=True) if value}
+            for place, ms in enumerate(self._stored_ms)
+        }
 
-    def hashes(self, generation: int = 0) -> Hashes:
-        # Only the second half changes, so a record's keys are neighbours in a sorted store.
-        return self.ids ^ np.array([0, self.forget_ms[generation]], np.uint64)
-
-    def stored_keys(self) -> list[bytes]:
-        """Every record's key in the first stored generation, then in the next, and so on."""
-        return [
-            key for place in range(self.stored, len(self.forget_ms)) for key in as_bytes(self.hashes(place))
-        ]
+    @staticmethod
+    def _hashes(ids: Hashes, forget_ms: int) -> Hashes:
+        # Only the second half changes, so an id's keys are neighbours in a sorted store.
+        return ids ^ np.array([0, forget_ms], np.uint64)
 
 
-def lasting_keys(names: Sequence[str], seed: int) -> list[bytes]:
-    return as_bytes(hashes(names, seed))
+class Contacts:
+    """When a batch's customers were last sent an offer. Kept with no limit too, so that one can be added."""
+
+    def __init__(self, generations: Generations, memory: Memory, now_ms: int) -> None:
+        self._now_ms, self._now = now_ms, array("q", [now_ms]).tobytes()
+        stored = generations.recall(memory)
+        self._current = stored.pop(generations.forget_ms, {})
+        self._older = list(stored.values())
+        self.changed: dict[bytes, bytes] = {}
+
+    def at_limit(self, customer: bytes, limit: ContactLimit) -> bool:
+        times = self._current.get(customer, b"")
+        for older in self._older:
+            times += older.get(customer, b"")
+        if len(times) < 8 * limit.max:
+            return False
+        return not limit.max or sorted(array("q", times))[-limit.max] > self._now_ms - limit.period_ms
+
+    def add(self, customer: bytes) -> None:
+        times = self._current.get(customer, b"") + self._now
+        self._current[customer] = self.changed[customer] = times[-_KEPT_CONTACT_BYTES:]
 
 
-unpack_commitment = msgspec.msgpack.Decoder(Commitment).decode
-unpack_use = msgspec.msgpack.Decoder(Use).decode
-unpack_channel = msgspec.msgpack.Decoder(ChannelState).decode
+class Changes:
+    """Gathers a call's writes. A key that is to be forgotten is listed at every write, with the same time."""
+
+    def __init__(self) -> None:
+        self._keys: list[bytes] = []
+        self._values: list[bytes] = []
+        self._forget_ms: list[int] = []
+        self._counts: list[int] = []
+
+    def add(self, values: dict[bytes, bytes], forget_ms: int | None) -> None:
+        self._keys += values
+        self._values += values.values()
+        self._forget_ms.append(-1 if forget_ms is None else forget_ms)
+        self._counts.append(len(values))
+
+    def writes(self) -> Writes | None:
+        if not self._keys:
+            return None
+        keys = np.frombuffer(b"".join(self._keys), "<u8").reshape(-1, KEY_BYTES // 8)
+        order = _key_order(keys)
+        keys, forget_ms = keys.take(order, axis=0), np.repeat(self._forget_ms, self._counts)[order]
+        values = list(map(self._values.__getitem__, order.tolist()))
+        passing = (forget_ms >= 0).nonzero()[0]
+        return Writes(as_bytes(keys), values, keys.take(passing, axis=0), forget_ms[passing])
+
+
+def _key_order(keys: Hashes) -> Any:
+    """The order of the keys' first eight bytes, in which RocksDB reads and writes fastest."""
+    return np.argsort(keys[:, 0].byteswap())

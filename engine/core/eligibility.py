@@ -48,7 +48,7 @@ class Eligibility:
 
 
 class _Tests:
-    """All conditions on one attribute. Each action's become a kind, a range, and a list to be in or out of."""
+    """All conditions on one attribute. An action's become a kind, a range and a list to be in or out of."""
 
     def __init__(self, by_column: Mapping[int, list[Condition]]) -> None:
         self.columns = np.array(list(by_column))

@@ -135,7 +135,7 @@ def _unravelled(cells: Ints, width: int) -> tuple[Ints, Ints]:
 class _Bar:
     """Draws on either side of one priority, which an action clears with a draw above its `cutoff` c.
 
-    In z = -log(1 - x), a Beta's density is x^(a-1) e^(-bz) / B(a, b). Since log x is concave in z, its tangent
+    In z = -log(1 - x), a Beta's density is x^(a-1) e^(-bz) / B(a, b). As log x is concave in z, its tangent
     at c bounds the tail by an exponential of rate b - slope, with slope = max(a - 1, 0)(1 - c)/c. Proposing
     with the chance of that envelope's mass, and accepting in the ratio of density to envelope, yields each
     tail value with exactly its density. No tail probability has to be computed.
