@@ -1,0 +1,130 @@
+"""`engine actions`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from engine.cli.options import Json, client_of, connected, print_json, shown
+from engine.cli.tables import counted, print_table, reads_file
+
+if TYPE_CHECKING:
+    from engine.config import Config
+    from engine.core.messages import Action, Belief, ReachCap
+    from engine.files.source import Source
+
+app = Typer(no_args_is_help=True, help="Add, list, pause, resume and retire actions, while traffic flows.")
+
+Ids = Annotated[list[str], Argument(metavar="ACTION_ID...", help="One or more actions.")]
+
+_HEADER = ("Action", "Channel", "Direction", "Status", "Impressions", "Positives", "Pending", "Rate")
+
+
+@app.command()
+@connected
+@reads_file
+def put(
+    config: "Config",
+    file: Annotated["Source", Argument(help="JSON, JSON Lines, CSV or Parquet; `-` is standard input.")],
+    json: Json = False,
+) -> None:
+    """Add actions, or replace their definitions. A file with a bad action changes nothing.
+
+    The least that an action needs: `{"action_id": "gold-card", "channel": "web", "direction": "inbound"}`.
+    In a table, spell inner fields as `budget.max` or `prior.positives`, and write `eligibility` as JSON.
+    Counts are kept, and so is the status unless you give one.
+    """
+    from engine.files.messages import Messages
+    from engine.files.sending import checked_actions
+
+    with client_of(config) as client:
+        known = client.actions(include_retired=True)
+        actions = checked_actions(Messages(file, "actions"), client._catalogue())
+        client.put_actions(actions)
+    names = {str(action.action_id) for action in actions}
+    new = len(names - known.keys())
+    if json:
+        print_json({"put": len(names), "new": new})
+    else:
+        print(f"Put {counted(len(names), 'action')}: {new:,} new, {len(names) - new:,} replaced.")
+
+
+@app.command("list")
+@connected
+def list_actions(
+    config: "Config",
+    channel: Annotated[str | None, Option(help="Only this channel.")] = None,
+    retired: Annotated[bool, Option("--all", help="Include retired actions.")] = False,
+    out: Annotated[
+        Path | None, Option(help="Write the definitions to a .json, .jsonl, .csv or .parquet file.")
+    ] = None,
+    json: Annotated[bool, Option("--json", help="Print the definitions as JSON.")] = False,
+    beliefs: Annotated[
+        bool, Option("--beliefs", help="Print JSON with each action's `belief` and `reach_cap` added.")
+    ] = False,
+) -> None:
+    """Show the actions, with what has been learned about them.
+
+    `engine actions put` reads back what `--out` or `--json` writes, so: list, edit, put.
+    """
+    import msgspec
+
+    from engine.files.catalogue import write_actions
+
+    with client_of(config) as client:
+        listed = client.actions(include_retired=retired)
+        actions = {name: action for name, action in listed.items() if channel in (None, action.channel)}
+        if out or (json and not beliefs):
+            write_actions(out or Path("-"), actions.values())
+            if out and str(out) != "-":
+                print(f"Wrote {counted(len(actions), 'action')} to {shown(out)}.")
+            return
+        learned, caps = client.beliefs(), client.reach_caps()
+    if beliefs:
+        extra = {name: {"belief": learned.get(name), "reach_cap": caps.get(name)} for name in actions}
+        print_json([msgspec.to_builtins(action) | extra[name] for name, action in actions.items()])
+    elif actions:
+        rows = [_row(action, learned.get(name), caps.get(name)) for name, action in actions.items()]
+        print_table((*_HEADER, "95% interval", "Reach"), rows, text_columns=4)
+    else:
+        print("No actions. Add some with `engine actions put FILE`.")
+
+
+@app.command()
+@connected
+def pause(config: "Config", action_ids: Ids) -> None:
+    """Stop offering actions. Their counts are kept, and outstanding responses still count."""
+    with client_of(config) as client:
+        client.pause(*action_ids)
+    _done("Paused", action_ids)
+
+
+@app.command()
+@connected
+def resume(config: "Config", action_ids: Ids) -> None:
+    """Offer paused or retired actions again, from where they were."""
+    with client_of(config) as client:
+        client.resume(*action_ids)
+    _done("Resumed", action_ids)
+
+
+@app.command()
+@connected
+def retire(config: "Config", action_ids: Ids) -> None:
+    """Stop offering actions, and leave them out of lists. `resume` brings them back."""
+    with client_of(config) as client:
+        client.retire(*action_ids)
+    _done("Retired", action_ids)
+
+
+def _done(verb: str, action_ids: list[str]) -> None:
+    print(f"{verb} {shown(', '.join(action_ids))}.")
+
+
+def _row(action: "Action", belief: "Belief | None", cap: "ReachCap | None") -> list[str]:
+    row = [str(action.action_id), str(action.channel), action.direction, str(action.status)]
+    if belief is None:  # no worker has seen the action yet
+        return [*row, *"-" * 6]
+    row += [f"{count:,}" for count in (belief.impressions, belief.positives, belief.pending)]
+    row += [f"{belief.propensity:.2%}", f"{belief.low:.2%} to {belief.high:.2%}"]
+    return [*row, f"{cap.reach:.0%}" if cap else "-"]

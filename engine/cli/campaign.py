@@ -1,0 +1,80 @@
+"""`engine campaign`."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from engine.cli.options import Json, client_of, connected, print_json, shown
+from engine.cli.tables import counted, print_table, progress, reads_file
+from engine.core import limits
+
+if TYPE_CHECKING:
+    from engine.config import Config
+    from engine.files.campaign import Summary
+    from engine.files.source import Source
+
+
+@connected
+@reads_file
+def campaign(
+    config: "Config",
+    file: Annotated["Source", Argument(help="Customers: CSV, gzipped CSV or Parquet.")],
+    channel: Annotated[str, Option(help="An outbound channel.")],
+    run_id: Annotated[str, Option(help="Names this run, such as 2027-w01. The same name repeats it.")],
+    out: Annotated[Path | None, Option(help="The offers: a .csv, .csv.gz or .parquet file.")] = None,
+    limit: Annotated[int, Option(min=1, max=limits.OFFERS, help="The most offers for one customer.")] = 1,
+    id_column: Annotated[str | None, Option(help="The customers' ids.", show_default="customer_id")] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Predict the summary; commit and write nothing.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Choose an offer for every customer in a file.
+
+    Columns that the channel's rules name become attributes, and columns like `score.ACTION_ID` become scores.
+    Offers use up budgets and contact limits at once. After a crash, run the same command again: it costs
+    nothing more, and writes the same file. Once the offers have gone out, tell the engine with
+    `engine send impressions OFFERS`.
+    """
+    import msgspec
+
+    from engine.files.campaign import OFFER_COLUMNS, Customers, Summary, offer_rows
+    from engine.files.writer import table_writer
+
+    if not dry_run and (out is None or str(out) == "-"):
+        raise ValueError("give --out FILE for the offers, or --dry-run")
+    if out and out.resolve() == file.path.resolve():
+        raise ValueError(f"--out {out} is the customer file: give another name")
+    summary = Summary()
+    output = table_writer(out, OFFER_COLUMNS) if out and not dry_run else nullcontext()
+    with client_of(config) as client, output as write:
+        with progress("Checking the file"):
+            customers = Customers(file, client.actions(include_retired=True).values(), channel, id_column)
+        requests = customers.requests(run_id, limit)
+        with progress("Deciding", customers.count) as advance:
+            for decisions in client.stream_decisions(requests, dry_run=dry_run):
+                summary.add(decisions)
+                if write:
+                    write(offer_rows(decisions))
+                advance(summary.customers)
+        file.space.db.close()  # writing the file needs the memory
+    if json:
+        print_json({"run_id": run_id, "dry_run": dry_run, **msgspec.structs.asdict(summary)})
+        return
+    _print(summary)
+    print("\nDry run: nothing was committed or written." if dry_run else f"\nWrote {shown(out)}.")
+
+
+def _print(summary: "Summary") -> None:
+    control = f", {summary.control:,} in the control group" if summary.control else ""
+    print(f"{counted(summary.customers, 'customer')}: {summary.offered:,} with an offer{control}.")
+    if summary.repeats:
+        print(f"{summary.repeats:,} were decided before under this run id, and keep that decision.")
+    for title, counts in (("Action", summary.by_action), ("No offer", summary.by_reason)):
+        if counts:
+            print()
+            ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+            rows = [(name, f"{count:,}", f"{count / summary.customers:.1%}") for name, count in ranked]
+            print_table((title, "Customers", "Share"), rows)

@@ -1,0 +1,98 @@
+"""What the commands that read files share: flags for a file's spelling, progress, and plain tables."""
+
+import functools
+import inspect
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+from engine.cli.options import shown
+
+_PANEL = "Reading the file"
+_PIPED_PROGRESS_S = 5
+
+
+def _spelling_flags(
+    encoding: Annotated[
+        str | None, Option(help="Such as cp1250.", show_default="detected", rich_help_panel=_PANEL)
+    ] = None,
+    decimal: Annotated[
+        Literal["point", "comma"] | None,
+        Option(help="The decimal mark, if 1,234 leaves it open.", rich_help_panel=_PANEL),
+    ] = None,
+    dates: Annotated[
+        Literal["day-first", "month-first"] | None,
+        Option(help="The order, if 01/02/2027 leaves it open.", rich_help_panel=_PANEL),
+    ] = None,
+    timezone: Annotated[
+        str, Option(help="Of times without an offset, such as Europe/Paris.", rich_help_panel=_PANEL)
+    ] = "UTC",
+) -> None:
+    """Only its signature is used."""
+
+
+def reads_file(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the spelling flags. The user names its `file`, and it receives an open `Source`."""
+    added = inspect.signature(_spelling_flags).parameters
+    parameters = [
+        own.replace(annotation=Annotated[str, *own.annotation.__metadata__]) if own.name == "file" else own
+        for own in (*inspect.signature(command).parameters.values(), *added.values())
+    ]
+
+    @functools.wraps(command)
+    def run(*first: Any, **flags: Any) -> None:
+        from engine.files.source import Spelling, open_source
+
+        spelling = Spelling(**{name: flags.pop(name) for name in added}, notify=note)
+        with open_source(flags.pop("file"), spelling) as source:
+            command(*first, file=source, **flags)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def note(text: str) -> None:
+    print(shown(text), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], object]]:
+    """Gives a function that takes the amount done: a bar in a terminal, and a line now and then in a log."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+            task = bar.add_task(what, total=total)
+            yield lambda done: bar.update(task, completed=done)
+        return
+    due = time.monotonic() + _PIPED_PROGRESS_S
+
+    def report(done: int) -> None:
+        nonlocal due
+        if time.monotonic() > due:
+            note(f"{what}: {done:,}" + (f" of {total:,}" if total else ""))
+            due = time.monotonic() + _PIPED_PROGRESS_S
+
+    yield report
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
+    """Aligned columns, never cut to fit: the first are text, the rest figures."""
+    lines = [list(map(shown, row)) for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        aligned = (
+            cell.ljust(width) if place < text_columns else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(line, widths, strict=True))
+        )
+        print("  ".join(aligned).rstrip())
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,192 @@
+"""A customer file as requests, and their decisions as a file of offers."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+
+from engine.core import limits
+from engine.core.messages import Action, Decision
+from engine.files import cells
+from engine.files.messages import json_object
+from engine.files.scratch import literal
+from engine.files.source import Source
+from engine.files.table import Column, Table, key
+from engine.files.writer import Kind
+
+OFFER_COLUMNS: dict[str, Kind] = {
+    **dict.fromkeys(("request_id", "customer_id", "action_id"), "VARCHAR"),
+    "rank": "BIGINT",
+    "group": "VARCHAR",
+    **dict.fromkeys(("propensity", "sampled_propensity", "priority", "score"), "DOUBLE"),
+    "reason": "VARCHAR",
+}
+
+_SCORE = re.compile(r"scores?(\s*[.:]\s*|[_ -])(.+)", re.IGNORECASE | re.DOTALL)
+_BATCH_CELLS = 200_000
+
+
+class OfferRow(msgspec.Struct, omit_defaults=True, gc=False):
+    """One offer; or, for a customer who gets none, the reason."""
+
+    request_id: str
+    customer_id: str
+    group: str
+    action_id: str | None = None
+    rank: int | None = None
+    propensity: float | None = None
+    sampled_propensity: float | None = None
+    priority: float | None = None
+    score: float | None = None
+    reason: str | None = None
+
+
+class Summary(msgspec.Struct):
+    customers: int = 0
+    offered: int = 0
+    control: int = 0
+    repeats: int = 0
+    by_action: Counter[str] = msgspec.field(default_factory=Counter)
+    by_reason: Counter[str] = msgspec.field(default_factory=Counter)
+
+    def add(self, decisions: Sequence[Decision]) -> None:
+        self.customers += len(decisions)
+        self.control += [decision.group for decision in decisions].count("control")
+        self.repeats += sum([decision.repeat for decision in decisions])
+        self.by_action.update([offer.action_id for decision in decisions for offer in decision.actions])
+        self.by_reason.update([str(decision.reason) for decision in decisions if not decision.actions])
+        self.offered = self.customers - self.by_reason.total()
+
+
+class Customers:
+    """A checked customer file. The channel's rules say which columns are attributes, and of which type."""
+
+    def __init__(
+        self, source: Source, actions: Iterable[Action], channel: str, id_column: str | None = None
+    ) -> None:
+        self._channel, self._actions = channel, _actions_of(channel, list(actions))
+        kinds = _attribute_kinds(self._actions)
+        keys = set(map(key, kinds))
+        id_names = (id_column,) if id_column else ("customer_id", "customer", "id")
+        table = Table(source, [id_names], lambda name: key(name) in keys or bool(_SCORE.fullmatch(name)))
+        self._table, self._id = table, table.column(*id_names)
+        cells.identifier(table, self._id)
+
+        columns = {name: column for name in kinds if (column := table.find(name))}
+        self._attributes = {name: _attribute(table, column, kinds[name]) for name, column in columns.items()}
+        scores = self._score_columns(set(columns.values()))
+        self._scores = {name: cells.share(table, column) for name, column in scores.items()}
+        used = {self._id, *columns.values(), *scores.values()}
+        self._drop_repeated_rows(used)
+
+        notify, names = source.spelling.notify, {column.name for column in used}
+        if missing := [name for name in kinds if name not in columns]:
+            notify(f"Warning: no column for {_some(missing)}, so nobody passes a rule that tests it.")
+        if unused := [name for name in table.header if name and name not in names]:
+            notify(f"Not used by any rule, and not scores: {_some(unused)}.")
+        self.count: int = table.one("SELECT count(*) FROM cells")[0]
+
+    def requests(self, run_id: str, limit: int = 1) -> Iterator[list[bytes]]:
+        """Batches of requests, ordered by a hash of run and customer: the file's order decides nothing."""
+        room = limits.ID_LENGTH - len(run_id) - 1
+        if not run_id.strip() or ":" in run_id or room < 1:
+            raise ValueError("--run-id must be a short name without a colon, such as 2027-w01")
+        customer = self._id.sql
+        self._table.refuse(self._id, f"length({customer}) > {room}", "is too long to follow the run id")
+        request_id = f"{literal(run_id + ':')} || {customer}"
+        fields = {"request_id": request_id, "customer_id": customer, "channel": literal(self._channel)}
+        fields |= {"limit": str(limit)} if limit > 1 else {}
+        for name, parts in (("attributes", self._attributes), ("scores", self._scores)):
+            fields |= {name: json_object(parts)} if parts else {}
+        query = f"""SELECT encode({json_object(fields)}::VARCHAR)
+            FROM (FROM cells ORDER BY md5_number_lower({request_id}), {customer})"""
+        size = max(1, _BATCH_CELLS // max(20, 5 * limit + len(self._attributes) + len(self._scores)))
+        return ([value for (value,) in rows] for rows in self._table.batches(query, size))
+
+    def _score_columns(self, attributes: set[Column]) -> dict[str, Column]:
+        ids = [str(action.action_id) for action in self._actions]
+        by_key = defaultdict(list)
+        for action_id in ids:
+            by_key[key(action_id)].append(action_id)
+        found: dict[str, Column] = {}
+        for column in self._table.columns:
+            if not (match := _SCORE.fullmatch(column.name)):
+                continue
+            about = f"{self._table.name}: column {column.name!r}"
+            named = [match[2]] if match[2] in ids else by_key[key(match[2])]
+            if len(named) == 1 and found.setdefault(named[0], column) != column:
+                raise ValueError(f"{about} scores the same action as {found[named[0]].name!r}")
+            if len(named) != 1 and match[1].strip() in (".", ":") and column not in attributes:
+                raise ValueError(f"{about} names no single action of channel {self._channel!r}")
+        return found
+
+    def _drop_repeated_rows(self, used: set[Column]) -> None:
+        """Rows that agree count once. Between rows that differ, only the file's order could choose."""
+        table, customer = self._table, self._id.sql
+        values = ", ".join(column.sql for column in used)
+        repeated = f"hash({customer}) IN (SELECT hash({customer}) FROM cells GROUP BY 1 HAVING count(*) > 1)"
+        table.db.execute(
+            f"""CREATE TABLE repeated AS
+            SELECT n, min(n) OVER same AS first, row != first(row) OVER same AS differs
+            FROM (SELECT n, {customer}, hash({values}) AS row FROM cells WHERE {repeated})
+            WINDOW same AS (PARTITION BY {customer} ORDER BY n)"""
+        )
+        if found := table.one("SELECT n, first FROM repeated WHERE differs ORDER BY n LIMIT 1"):
+            cause = f"is also in row {table.row(found[1])}, with other values: keep one row for each customer"
+            table.refuse(self._id, f"n = {found[0]}", cause)
+        [dropped] = table.one("DELETE FROM cells WHERE n IN (SELECT n FROM repeated WHERE n != first)")
+        if dropped:
+            table.spelling.notify(f"Rows that repeat a customer, and count once: {dropped:,}.")
+
+
+def offer_rows(decisions: Iterable[Decision]) -> list[OfferRow]:
+    """Nothing here differs between a decision and its repeat, so a rerun writes the same file."""
+    rows = []
+    for d in decisions:
+        if not d.actions:
+            rows.append(OfferRow(d.request_id, d.customer_id, d.group, reason=d.reason))
+        for rank, o in enumerate(d.actions, 1):
+            figures = o.propensity, o.sampled_propensity, o.priority, o.score
+            rows.append(OfferRow(d.request_id, d.customer_id, d.group, o.action_id, rank, *figures))
+    return rows
+
+
+def _actions_of(channel: str, actions: list[Action]) -> list[Action]:
+    own = [action for action in actions if action.channel == channel]
+    outbound = sorted({str(action.channel) for action in actions if action.direction == "outbound"})
+    if channel not in outbound:
+        cause = "is inbound, and inbound decisions are not remembered" if own else "has no actions"
+        raise ValueError(
+            f"channel {channel!r} {cause}; the outbound channels are {_some(outbound) or 'none'}"
+        )
+    return own
+
+
+def _attribute_kinds(actions: list[Action]) -> dict[str, set[type]]:
+    kinds = defaultdict(set)
+    for action in actions:
+        for condition in action.eligibility or () if action.status == "active" else ():
+            value = condition.value[0] if isinstance(condition.value, list) else condition.value
+            kinds[condition.attribute].add(float if type(value) is int else type(value))
+    return dict(kinds)
+
+
+def _attribute(table: Table, column: Column, kinds: set[type]) -> str:
+    if kinds == {float}:
+        number = cells.number(table, column)
+        table.refuse(
+            column, f"abs({number}) > {2**53}", "has too many digits for a number: use text in the rule"
+        )
+        return number
+    if kinds == {bool}:
+        return cells.boolean(table, column)
+    if kinds == {str}:
+        return column.sql
+    raise ValueError(
+        f"the rules compare {column.name!r} with values of several types, and a column has one type"
+    )
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:12])) + (f" and {len(names) - 12} more" if len(names) > 12 else "")

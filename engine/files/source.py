@@ -1,0 +1,98 @@
+"""A user's file as bytes or as text, wherever it comes from and however it is packed."""
+
+import gzip
+import io
+import shutil
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Literal
+
+import charset_normalizer
+
+from engine.files.scratch import Scratch, scratch
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "cp1251", "cp932", "gbk", "cp949"]
+"""What spreadsheets save. Narrowing the choice makes a guess from a few accents much safer."""
+_BLOCK = 1 << 18
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What a user can say about a file that does not say it itself."""
+
+    encoding: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+    timezone: str = "UTC"
+    notify: Callable[[str], object] = lambda _: None
+
+
+class Source:
+    def __init__(self, name: str, path: Path, spelling: Spelling, space: Scratch) -> None:
+        self.name, self.path, self.spelling, self.space = name, path, spelling, space
+        with path.open("rb") as file:
+            self._magic = file.read(4)
+        if self._magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            raise ValueError(f"{name} is a workbook or a zip archive: save the sheet as CSV")
+
+    @property
+    def is_parquet(self) -> bool:
+        return self._magic == b"PAR1"
+
+    @contextmanager
+    def text(self) -> Iterator[IO[str]]:
+        """The text, with every kind of line end as a newline."""
+        try:
+            with io.TextIOWrapper(self._bytes(), self._encoding) as text:
+                yield text
+        except UnicodeError as error:
+            raise ValueError(f"{self.name} is not all in one encoding ({error}): give --encoding") from None
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise ValueError(f"{self.name} is a damaged gzip file: {error}") from None
+
+    def _bytes(self) -> gzip.GzipFile | io.BufferedReader:
+        return gzip.open(self.path) if self._magic.startswith(b"\x1f\x8b") else self.path.open("rb")
+
+    @cached_property
+    def _encoding(self) -> str:
+        if name := self.spelling.encoding:
+            try:
+                return "utf_8_sig" if "é".encode(name, "ignore") == "é".encode() else name
+            except LookupError:
+                raise ValueError(f"--encoding {name!r} is not an encoding; try utf-8 or cp1252") from None
+        # Plain ASCII tells nothing, so the sample is the first block with anything else in it.
+        with self._bytes() as file:
+            while (sample := file.read(_BLOCK)) and sample.isascii() and b"\0" not in sample:
+                pass
+            sample += b"" if b"\0" in sample else file.readline(_BLOCK)
+        matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0)
+        if not (best := matches.best()):
+            raise ValueError(f"{self.name} is not text in an encoding that is known here: give --encoding")
+        if sample.count(0) * 8 <= len(sample) and any("utf_8" in m.could_be_from_charset for m in matches):
+            return "utf_8_sig"
+        if not best.encoding.startswith("utf"):
+            self.spelling.notify(
+                f"Reading {self.name} as {best.encoding}; if that is wrong, give --encoding."
+            )
+        return best.encoding
+
+
+@contextmanager
+def open_source(path: str | Path, spelling: Spelling | None = None) -> Iterator[Source]:
+    """`-` is standard input. It and any other pipe are copied first, since a file is checked before use."""
+    name, file = str(path), Path(path)
+    if name != "-" and (file.is_dir() or not file.exists()):
+        raise ValueError(f"{name} is a folder, not a file" if file.is_dir() else f"{name} does not exist")
+    with scratch() as space:
+        held = space.folder / "source"
+        if name != "-" and file.is_file():
+            held.symlink_to(file.resolve())  # under its own name, DuckDB would take `[1]` for a pattern
+        else:
+            with held.open("wb") as copy, sys.stdin.buffer if name == "-" else file.open("rb") as pipe:
+                shutil.copyfileobj(pipe, copy)
+        yield Source("standard input" if name == "-" else name, held, spelling or Spelling(), space)

@@ -1,0 +1,227 @@
+"""The one reader of tables: CSV, gzipped CSV and Parquet.
+
+It loads the cells as text into the DuckDB table `cells`, whose `n` numbers the rows. `engine.files.cells`
+gives SQL for a column as ids, numbers or times, and a command streams the result of its query in batches.
+"""
+
+import csv
+import re
+import shutil
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import duckdb
+
+from engine.files.scratch import first_line, literal
+from engine.files.source import Source
+
+FORMULA = r"'*(?:\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001
+"""How a cell starts if the writer puts an apostrophe before it. The reader takes that one away again."""
+
+Names = tuple[str, ...]
+"""The names that one column may go by, the usual one first."""
+
+_TITLE_LINES = 100
+_LINE_CHARACTERS = 2_000_000
+_BLANKS = " \t\xa0\u3000"
+
+csv.field_size_limit(_LINE_CHARACTERS)
+
+
+class Column(NamedTuple):
+    name: str
+    sql: str
+    """The cell's text, or NULL where it is empty."""
+
+
+def key(name: str) -> str:
+    """What is left of a name without letter case, spaces and punctuation: `Customer ID` is `customer_id`."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
+
+
+class Table:
+    """The header is the first row with the `required` columns. `keep` picks which others are loaded."""
+
+    def __init__(
+        self, source: Source, required: Sequence[Names], keep: Callable[[str], bool] = lambda _: True
+    ) -> None:
+        self.name, self.spelling, self.db = source.name, source.spelling, source.space.db
+        self.separator: str | None = None
+        self._source, self._required, self._keep = source, required, keep
+        self._body, self._header_row = source.space.folder / "body.csv", 0
+        self.header: list[str] = []
+        self.columns: list[Column] = []
+        try:
+            self._load_parquet() if source.is_parquet else self._load_csv()
+        except (duckdb.InvalidInputException, duckdb.ConversionException, csv.Error) as error:
+            raise self._unreadable(error) from None
+        self.rows: int = self.one("SELECT count(*) FROM cells")[0]
+
+    def find(self, *names: str) -> Column | None:
+        """The column with the first of these names that any has."""
+        for name in names:
+            alike = [column for column in self.columns if key(column.name) == key(name)]
+            if len(alike) > 1 and len(alike := [column for column in alike if column.name == name]) != 1:
+                raise ValueError(f"{self.name}: more than one column is named {name!r}: rename or remove one")
+            if alike:
+                return alike[0]
+        return None
+
+    def column(self, *names: str) -> Column:
+        if not (found := self.find(*names)):
+            raise self._missing(names, self.header)
+        return found
+
+    def one(self, query: str) -> tuple[Any, ...]:
+        """The query's first row; empty if it has none."""
+        return self.db.execute(query).fetchone() or ()
+
+    def batches(self, query: str, size: int = 10_000) -> Iterator[list[tuple[Any, ...]]]:
+        with self.db.cursor() as cursor:
+            cursor.execute(query)
+            while batch := cursor.fetchmany(size):
+                yield batch
+
+    def refuse(self, column: Column, condition: str, cause: str) -> None:
+        """Raise for the first cell of the column that meets the SQL condition."""
+        if fault := self.fault(column, condition, cause):
+            raise ValueError(fault)
+
+    def fault(self, column: Column, condition: str, cause: str) -> str | None:
+        if not (found := self.one(f"SELECT n, {column.sql} FROM cells WHERE {condition} LIMIT 1")):
+            return None
+        value = "the cell" if found[1] is None else repr(found[1][:60])
+        return f"{self.place(found[0])}, column {column.name!r}: {value} {cause}"
+
+    def place(self, n: int) -> str:
+        return f"{self.name}, row {self.row(n)}"
+
+    def row(self, n: int) -> int:
+        """The number that a spreadsheet shows for a row. It reads the file again, so keep it for messages."""
+        if self.separator is None:
+            return n
+        with self._body.open(encoding="utf-8") as body:
+            records = enumerate(csv.reader(body, delimiter=self.separator), self._header_row + 1)
+            return next(islice((row for row, record in records if record), n - 1, None), n)
+
+    def _load_parquet(self) -> None:
+        file = f"read_parquet({literal(self._source.path)})"
+        described = self.db.execute(f"DESCRIBE FROM {file}").fetchall()
+        self._name_columns([name for name, *_ in described])
+        texts = [_parquet_text(f"#{place}", kind) for place, (_, kind, *_) in enumerate(described, 1)]
+        kept = ", ".join(f"nullif({texts[int(c.sql[1:])]}, '') AS {c.sql}" for c in self.columns)
+        self.db.execute(f"CREATE TABLE cells AS SELECT row_number() OVER () AS n, {kept} FROM {file}")
+
+    def _load_csv(self) -> None:
+        with self._source.text() as text, self._body.open("w", encoding="utf-8", newline="") as body:
+            head = [text.readline(_LINE_CHARACTERS) for _ in range(_TITLE_LINES)]
+            body.writelines(head[self._find_header(head) :])
+            shutil.copyfileobj(text, body)
+
+        # A spare column shows the rows that are too long; NULL shows those that are too short.
+        width = len(self.header)
+        raw = [f"r{place}" for place in range(width + 1)]
+        last = max(place for place, name in enumerate(self.header) if name)
+        self.db.execute(
+            f"""CREATE TABLE cells AS
+            SELECT n, {", ".join(f"{_csv_text('r' + c.sql[1:])} AS {c.sql}" for c in self.columns)},
+                r{last} IS NULL AS short, {_any_text(raw[last + 1 :])} AS long,
+                CASE WHEN r0[1] IN ('T', 't', 'G', 'S') THEN lower(r0[:20]) END AS opening
+            FROM (SELECT row_number() OVER () AS n, * FROM read_csv(
+                {literal(self._body)}, auto_detect = false, header = false, delim = {literal(self.separator)},
+                quote = '"', escape = '"', new_line = '\\n', null_padding = true, nullstr = chr(1),
+                parallel = false, buffer_size = 8000000, columns = {dict.fromkeys(raw, "VARCHAR")}))
+            WHERE CASE WHEN ascii(r0) BETWEEN 33 AND 126 THEN true ELSE {_any_text(raw)} END"""
+        )
+        if found := self.one("SELECT n, short FROM cells WHERE short OR long LIMIT 1"):
+            advice = "fewer cells than the header: is the file cut off?" if found[1] else self._too_long()
+            raise ValueError(f"{self.place(found[0])} has {advice}")
+        final = self.one("SELECT n, opening FROM cells ORDER BY n DESC LIMIT 1")
+        if final and re.fullmatch(r"(grand )?(totals?|sum)\W*", final[1] or ""):
+            raise ValueError(f"{self.place(final[0])} looks like a row of totals: remove it")
+
+    def _find_header(self, head: list[str]) -> int:
+        """Sets the separator and the columns, and returns how many lines come before the data."""
+        keys = list(map(key, head))
+        if not any(keys):
+            raise ValueError(f"{self.name} is empty")
+        mentions = [
+            sum(any(key(name) in text for name in names) for names in self._required) for text in keys
+        ]
+        likely = [line for line, count in enumerate(mentions) if count == max(mentions) and keys[line]]
+        refusals = []
+        for line in likely[:5]:
+            sample = self._body.with_name(f"header-{line}.csv")
+            sample.write_text(head[line], "utf-8")
+            self.separator = self.one(f"SELECT Delimiter FROM sniff_csv({literal(sample)}, header = false)")[
+                0
+            ]
+            reader = csv.reader(head[line:], delimiter=str(self.separator), skipinitialspace=True)
+            try:
+                self._name_columns([re.sub(f"^'(?={FORMULA})", "", name).strip() for name in next(reader)])
+            except ValueError as refusal:
+                refusals.append((len(self.header), refusal))
+                continue
+            self._header_row = line + 1
+            return line + reader.line_num
+        raise max(refusals, key=lambda tried: tried[0])[1]
+
+    def _name_columns(self, header: list[str]) -> None:
+        self.header = header
+        wanted = {key(name) for names in self._required for name in names}
+        self.columns = [
+            Column(name, f"c{place}")
+            for place, name in enumerate(header)
+            if name and (key(name) in wanted or self._keep(name))
+        ]
+        for names in self._required:
+            self.column(*names)
+
+    def _missing(self, names: Names, header: list[str]) -> ValueError:
+        listed = ", ".join(repr(name[:40]) for name in header[:40] if name)
+        return ValueError(
+            f"{self.name} has no column {' or '.join(map(repr, names))}; its columns are {listed}"
+        )
+
+    def _too_long(self) -> str:
+        return f"more cells than the header: put quotes around a cell that holds {self.separator!r}"
+
+    def _unreadable(self, error: Exception) -> ValueError:
+        line = re.search(r"CSV Error on Line: (\d+)", str(error))
+        if not line:
+            cause = first_line(error).replace(str(self._source.path), self.name)
+            return ValueError(f"{self.name} cannot be read as a table: {cause}")
+        place = f"{self.name}, row {int(line[1]) + self._header_row}"
+        if "Expected Number of Columns" in str(error):
+            return ValueError(f"{place} has {self._too_long()}")
+        if "Maximum line size" in str(error):
+            return ValueError(
+                f"{place} is longer than {_LINE_CHARACTERS:,} bytes, or opens a quote and never closes it"
+            )
+        return ValueError(f"{place} has a quote that is not closed, or text after a closing quote")
+
+
+def _any_text(cells: list[str]) -> str:
+    joined = f"concat({', '.join(cells)})"
+    return f"CASE WHEN {joined} = '' THEN false ELSE trim({joined}, {literal(_BLANKS)}) != '' END"
+
+
+def _csv_text(cell: str) -> str:
+    """Trimmed and unescaped. Both are slow, so only cells that may need it pay."""
+    escaped = literal(f"^'({FORMULA})")
+    trimmed = rf"nullif(regexp_replace(trim({cell}, {literal(_BLANKS)}), {escaped}, '\1'), '')"
+    plain = f"ascii({cell}) BETWEEN 40 AND 126 AND ascii({cell}[-1]) BETWEEN 33 AND 126"
+    return f"CASE WHEN {plain} THEN {cell} WHEN {cell} != '' THEN {trimmed} END"
+
+
+def _parquet_text(cell: str, kind: str) -> str:
+    if kind in ("DOUBLE", "FLOAT"):  # pandas turns whole numbers into these as soon as one is missing
+        exact = 2**53 if kind == "DOUBLE" else 2**24
+        whole = f"{cell} = floor({cell}) AND abs({cell}) <= {exact}"
+        return (
+            f"CASE WHEN {whole} THEN {cell}::BIGINT::VARCHAR WHEN NOT isnan({cell}) THEN {cell}::VARCHAR END"
+        )
+    nested = kind.endswith("]") or kind.startswith(("STRUCT", "MAP"))
+    return f"to_json({cell})::VARCHAR" if nested else f"{cell}::VARCHAR"
