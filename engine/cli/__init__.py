@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from engine.cli import broker, lift
+from engine.cli import actions, broker, campaign, imports, lift, send, worker
 from engine.errors import EngineError
 
 app = typer.Typer(
@@ -17,7 +17,12 @@ app = typer.Typer(
     "`engine actions put`.",
 )
 app.command()(broker.broker)
+app.command()(worker.worker)
 app.command()(lift.lift)
+app.add_typer(actions.app, name="actions")
+app.command()(send.send)
+app.command()(campaign.campaign)
+app.add_typer(imports.app, name="import")
 
 
 def main() -> None:
