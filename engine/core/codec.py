@@ -56,8 +56,8 @@ def encode_items(kind: str, items: Iterable[object]) -> list[bytes]:
     try:
         for item in items:
             value = encode(item)
-            # JSON has no NaN: it would be written as null, which means absent.
-            if b"null" in value and not all(map(math.isfinite, _floats(item))):
+            # JSON has no NaN: it would be written as null, which means absent. `find` is quicker than `in`.
+            if value.find(b"null") >= 0 and not all(map(math.isfinite, _floats(item))):
                 raise TypeError("numbers must be finite")
             values.append(value)
     except (TypeError, UnicodeError, RecursionError, OverflowError) as error:

@@ -8,16 +8,15 @@ import numpy as np
 
 from engine.core.arbitration import Arbitration
 from engine.core.catalogue import Catalogue
-from engine.core.messages import Belief, Decision, ReachCap, Request
+from engine.core.messages import Belief, Decision, Offer, ReachCap, Request
 from engine.core.rules import Screening, in_control
-from engine.core.snapshot import Snapshot
+from engine.core.snapshot import Snapshot, Stock
 
 _CHUNK_CELLS = 1 << 20
 """Requests x actions in one step, which bounds memory whatever the batch."""
 _CHUNK_ROWS = 4_096
 _STOCK_AHEAD = 512
-"""The most winners drawn for later calls: enough to spread numpy's fixed cost, too few to cause a pause."""
-_ANYONE = Request("", "", "", time=0)
+"""Offers drawn for later calls: enough to spread numpy's fixed cost, too few to cause a pause."""
 
 
 class Decider:
@@ -54,31 +53,38 @@ class Decider:
         request: Any
         for request in requests:
             control = control_share > 0 and in_control(request.customer_id, control_share)
-            decision = Decision(
-                request.request_id,
-                request.customer_id,
-                request.channel,
-                request.time,
-                "control" if control else "model",
-                False,
-                [],
-            )
-            decision.metadata = request.metadata
             snapshot = snapshots.get(request.channel) or self._snapshot(request.channel)
+            reason = detail = excluded = None
+            offers: list[Offer]
             if snapshot is None or (request.expires_at is not None and request.expires_at < now_ms):
-                _turn_away(request, decision, now_ms)
+                offers, (reason, detail, excluded) = [], _turned_away(request, now_ms)
             elif (
                 snapshot.same_for_all
                 and request.candidates is None
-                and (request.limit or 1) == 1
-                and not (request.scores or request.explain or control or spent)
+                and not (request.scores or request.explain or spent)
             ):
-                if not snapshot.stock:
-                    _restock(snapshot, len(requests) - len(decisions))
-                decision.actions = [snapshot.stock.pop()]
+                stock = snapshot.stocks[control][request.limit]
+                if not stock.ready:
+                    _restock(snapshot, stock, request.limit or 1, control, len(requests) - len(decisions))
+                offers = stock.ready.pop()
             else:
+                offers = []
                 waiting.setdefault((snapshot, control, bool(request.explain)), []).append(len(decisions))
-            decisions.append(decision)
+            decisions.append(
+                Decision(
+                    request.request_id,
+                    request.customer_id,
+                    request.channel,
+                    request.time,
+                    "control" if control else "model",
+                    False,
+                    offers,
+                    reason,
+                    detail,
+                    excluded,
+                    request.metadata,
+                )
+            )
         for (snapshot, _, _), items in waiting.items():
             step = _chunk_rows(snapshot)
             for start in range(0, len(items), step):
@@ -127,24 +133,24 @@ def _fill(
             decision.excluded = screening.excluded(row)
 
 
-def _restock(snapshot: Snapshot, wanted: int) -> None:
+def _restock(snapshot: Snapshot, stock: Stock, limit: int, control: bool, wanted: int) -> None:
     """Draw ahead in step with the demand seen since the beliefs changed, so that little is wasted."""
-    count = min(max(wanted, _STOCK_AHEAD), max(min(wanted, 256), 3 * snapshot.stocked), _chunk_rows(snapshot))
-    requests = [_ANYONE] * count
+    each = min(limit, len(snapshot.names))
+    count = min(max(min(wanted, _STOCK_AHEAD // each), 4 * stock.drawn), max(wanted, _STOCK_AHEAD // each))
+    requests = [Request("", "", "", limit=limit)] * min(max(count, 1), _chunk_rows(snapshot))
     arbitration = Arbitration(snapshot, requests, Screening(snapshot, requests, ()))
-    snapshot.stock = arbitration.offers(arbitration.winners(control=False, explain=False))
-    snapshot.stocked += count
+    offers = arbitration.offers(arbitration.winners(control=control, explain=False))
+    stock.ready = np.fromiter(offers, object, len(offers)).reshape(-1, each).tolist()
+    stock.drawn += len(requests)
 
 
 def _chunk_rows(snapshot: Snapshot) -> int:
     return min(_CHUNK_ROWS, 1 + _CHUNK_CELLS // (1 + len(snapshot.names)))
 
 
-def _turn_away(request: Any, decision: Decision, now_ms: int) -> None:
+def _turned_away(request: Any, now_ms: int) -> tuple[str, str, dict[str, str] | None]:
+    """The `reason`, `detail` and `excluded` of a request that reaches no rule."""
+    excluded: dict[str, str] | None = {} if request.explain else None
     if request.expires_at is not None and request.expires_at < now_ms:
-        decision.reason = "expired"
-        decision.detail = f"the request expired {now_ms - request.expires_at:,} ms before it was decided"
-    else:
-        decision.reason = "unknown_channel"
-        decision.detail = f"no action has been put on channel {request.channel!r}"
-    decision.excluded = {} if request.explain else None
+        return "expired", f"it expired {now_ms - request.expires_at:,} ms before it was decided", excluded
+    return "unknown_channel", f"no action has been put on channel {request.channel!r}", excluded

@@ -35,7 +35,8 @@ class Draws(NamedTuple):
         return Draws(self.rows[places], self.columns[places], self.values[places])
 
     def joined(self, *others: "Draws") -> "Draws":
-        return Draws(*map(np.concatenate, zip(self, *others, strict=True)))
+        parts = [part for part in (self, *others) if len(part.rows)] or [self]
+        return parts[0] if len(parts) == 1 else Draws(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 NO_DRAWS = Draws(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
@@ -49,8 +50,14 @@ class Race:
     ) -> None:
         self.alpha, self.beta, self.worth, self.least, self.rng = alpha, beta, worth, least, rng
         self._rows_seen = 0
-        self._pilot: tuple[Ints, Floats] | None = None
+        self._pilot = np.full((_PILOT_ROWS, len(alpha)), np.nan)
+        self._ranked: tuple[Ints, Floats] | None = None
         self._bars: dict[int, _Bar] = {}
+
+    def changed(self, columns: list[int]) -> None:
+        """Must be called when these columns of `alpha` or `beta` have been changed in place."""
+        self._pilot[:, columns] = np.nan
+        self._rows_seen, self._ranked, self._bars = 0, None, {}
 
     def contenders(self, allowed: Mask, limits: Ints, given: Draws = NO_DRAWS) -> Draws:
         """`given`, and draws for the allowed pairs: at least all that are among their row's best `limits`."""
@@ -64,7 +71,7 @@ class Race:
         unsettled = np.bincount(draws.rows[clear], minlength=len(limits)) < limits
         if not unsettled.any():
             return draws
-        undrawn = allowed[unsettled] & bar.rare
+        undrawn = allowed[unsettled] & bar.counts_below
         drawn = above.at(unsettled[above.rows])
         undrawn[np.cumsum(unsettled)[drawn.rows] - 1, drawn.columns] = False
         places, columns = pairs(undrawn)
@@ -78,14 +85,17 @@ class Race:
         self._rows_seen += len(allowed)
         if allowed.size < _WORTHWHILE_DRAWS or self._rows_seen < 2 * _PILOT_ROWS:
             return None
-        shares = allowed[:: 1 + len(allowed) // 32].mean(axis=0)
+        sample = allowed[:: 1 + len(allowed) // 32]
+        shares = sample.sum(axis=0, dtype=np.uint8) / len(sample)
         actions, more = float(shares.sum()), float(limits.mean()) - 1.0
         margin = math.log(max(actions, 2.0))
         wanted = more + margin + 1.2 * math.sqrt(more * margin)
         if actions < 2 * wanted or actions * len(allowed) < _WORTHWHILE_DRAWS:
             return None
         columns, priorities = self._piloted()
-        rank = int(np.searchsorted(np.cumsum(shares[columns]), wanted * _PILOT_ROWS))
+        # The bar is nearly always near the top of the pilot, so the rest is seldom worth adding up.
+        top = columns[: int(4 * _PILOT_ROWS * wanted * len(shares) / actions)]
+        rank = int(np.searchsorted(np.cumsum(shares[top]), wanted * _PILOT_ROWS))
         # Few distinct ranks, so that batches share their bars.
         rank = min(round(1.25 ** round(math.log(rank + 1, 1.25))), len(columns) - 1)
         if rank / _PILOT_ROWS > 2 * actions:
@@ -96,13 +106,12 @@ class Race:
 
     def _piloted(self) -> tuple[Ints, Floats]:
         """The columns and priorities of a few plain rounds, highest first."""
-        if self._pilot is None:
-            draws = self.plain(*pairs(np.ones((_PILOT_ROWS, len(self.alpha)), np.bool_)))
-            counted = draws.values >= self.least[draws.columns]
-            priorities = draws.values * self.worth[draws.columns] * counted
-            order = np.argsort(-priorities)
-            self._pilot = draws.columns[order], priorities[order]
-        return self._pilot
+        if self._ranked is None:
+            rows, columns, values = self.plain(*pairs(np.isnan(self._pilot)))
+            self._pilot[rows, columns] = values * self.worth[columns] * (values >= self.least[columns])
+            order = np.argsort(-self._pilot, axis=None)
+            self._ranked = order % len(self.alpha), self._pilot.ravel()[order]
+        return self._ranked
 
 
 def best(rows: Ints, keys: Floats, limits: Ints, rng: np.random.Generator) -> Ints:
@@ -154,6 +163,7 @@ class _Bar:
             mass = height / self._rate
         self.rare: Mask = (self._rate > 0) & (mass < _LIKELY)
         self.likely: Ints = (~self.rare).nonzero()[0]
+        self.counts_below: Mask = self.rare & (self.cutoff > race.least)
         self._possible = (self.rare & (mass > 0)).nonzero()[0]
         self._intensity = -np.log1p(-mass[self._possible])
 

@@ -1,6 +1,8 @@
 """One channel's active actions as arrays, with one column an action."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,14 @@ from engine.core.sampling import Race
 _NO_PRIOR = Prior(0.0, 0.0)
 _SMALLEST_SHAPE = 1e-3
 """Keeps a Beta proper when taking away an old prior would leave nothing."""
+
+
+@dataclass(slots=True)
+class Stock:
+    """Offers drawn ahead for requests that no rule tells apart. Each is used once; new beliefs void them."""
+
+    ready: list[list[Offer]] = field(default_factory=list)
+    drawn: int = 0
 
 
 class Snapshot:
@@ -42,9 +52,12 @@ class Snapshot:
         self.hashes = catalogue.columns.hash[active, 0] if self._outbound else np.empty(0, np.uint64)
         self.scheduled = bool(self.starts_ms.any() or (self.ends_ms != NEVER).any())
         self.has_least = bool(self.least.any())
+        self.samples = self.settings.policy in ("thompson", "adaptive")
+        """Whether priority decides, and not chance or the observed rate."""
 
         self._learned = np.ones((5, len(actions)))
         self.alpha, self.beta, self.propensity, self.score_scale, self.reach = self._learned
+        self.race = Race(self.alpha, self.beta, self.worth, self.least, rng)
         self._restart()
 
     def is_stale(self) -> bool:
@@ -61,18 +74,15 @@ class Snapshot:
             actions = map(self._actions.__getitem__, columns)
             learned = map(self._learned_of, actions, map(beliefs.get, known), map(caps.get, known))
             self._learned[:, columns] = np.array(list(learned)).T
+            self.race.changed(columns)
             self._restart()
 
     def _restart(self) -> None:
-        self.race = Race(self.alpha, self.beta, self.worth, self.least, self.rng)
         self.capped = self._outbound and bool((self.reach < 1.0).any())
-        self.samples = self.settings.policy in ("thompson", "adaptive")
-        """Whether priority decides, and not chance or the observed rate."""
         ruled = self.capped or self.scheduled or self.has_least or self.eligibility
         self.same_for_all = bool(self.names) and not ruled
-        self.stock: list[Offer] = []
-        """Winners drawn ahead for requests that are all alike. Each is used once; new beliefs void them."""
-        self.stocked = 0
+        self.stocks: list[dict[int | None, Stock]] = [defaultdict(Stock), defaultdict(Stock)]
+        """For the model group and the control group, by `limit`."""
 
     def _learned_of(self, action: Action, belief: Belief | None, cap: ReachCap | None) -> tuple[float, ...]:
         reach = reach_cap(action, cap.positives if cap else 0, self.settings).reach if self._outbound else 1.0

@@ -153,6 +153,24 @@ def test_a_period_of_an_unusual_length_is_never_overspent_and_then_exact():
     assert [sent(6, start_ms + days * DAY) for days in (5, 7, 9, 10)] == [6, 4, 0, 6]
 
 
+def test_a_contact_limit_rolls_and_counts_contacts_from_before_it_was_set():
+    outbox = Outbox().put(a={})
+
+    def sent(now_ms):
+        return bool(outbox.send([{"request_id": now_ms, "time": NOW - 99 * DAY}], now_ms)[0].actions)
+
+    assert sent(NOW) and sent(NOW + 29 * DAY)
+    outbox.configure(contact_limit="2/30d")
+    times = [30 * DAY - 1, 30 * DAY, 31 * DAY, 59 * DAY - 1, 59 * DAY, 60 * DAY - 1, 60 * DAY]
+    assert [sent(NOW + time) for time in times] == [False, True, False, False, True, False, True]
+
+
+def test_a_clock_that_steps_back_does_not_reopen_a_budget():
+    outbox, midnight = Outbox().put(a={"budget": {"max": 2, "period": "1d"}}), NOW - NOW % DAY
+    decisions = [outbox.send([{"request_id": n}], midnight + ms)[0] for n, ms in enumerate([1, -1, 2, -2])]
+    assert [decision.reason for decision in decisions] == [None, None, "budget", "budget"]
+
+
 def test_channels_and_ids_are_kept_apart_and_inbound_leaves_nothing():
     outbox = Outbox(contact_limit="1/7d,sms:2/7d")
     outbox.put(a={}, b={"channel": "sms"}, c={"channel": "web", "direction": "inbound"})

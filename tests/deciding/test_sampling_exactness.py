@@ -74,7 +74,7 @@ def test_a_request_with_few_actions_sees_each_whole_beta(world):
     lone = np.flatnonzero(rng.random(count) < 0.6)
     allowed[lone] = np.eye(len(alpha), dtype=bool)[rng.integers(len(alpha), size=len(lone))]
     race = Race(alpha, beta, np.ones(len(alpha)), np.zeros(len(alpha)), rng)
-    draws = race.contenders(allowed, np.ones(count, np.int64))
+    draws = race.contenders(allowed, rng.integers(1, 3, count))
     assert len(draws.rows) < allowed.sum() / 2
     own = draws.at(np.isin(draws.rows, lone))
     assert sorted(own.rows) == list(lone)
@@ -143,6 +143,15 @@ def test_single_calls_are_independent_draws_that_follow_new_beliefs(limit):
     assert stats.pearsonr(draws[1:], draws[:-1]).pvalue > UNLIKELY
     desk.believe("a7", 1e9, 1)
     assert offered(desk.one(limit=limit))[0] == "a7"
+
+
+def test_batches_follow_new_beliefs():
+    desk = Desk().put(**{f"a{n}": {} for n in range(50)})
+    for alpha, beta in [(30, 10), (5, 200), (2, 2)]:
+        for n in range(50):
+            desk.believe(f"a{n}", alpha, beta)
+        draws = [decision.actions[0].sampled_propensity for decision in desk.ask(3_000)]
+        assert stats.kstest(stats.beta.cdf(draws, alpha, beta) ** 50, "uniform").pvalue > UNLIKELY
 
 
 @pytest.mark.parametrize("policy", ["thompson", "random", "epsilon-greedy"])
