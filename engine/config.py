@@ -7,6 +7,7 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, TomlConfigSettingsSource
 
 from engine.core.settings import Settings
+from engine.kafka.topics import Layout
 
 Role = Literal["learn", "decide", "outbound"]
 
@@ -61,6 +62,10 @@ class Config(BaseSettings):
     @property
     def roles(self) -> list[Role]:
         return [self.role] if isinstance(self.role, str) else list(dict.fromkeys(self.role))
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.partitions, self.journal_partitions, self.replication_factor)
 
     @property
     def shared(self) -> dict[str, object]:

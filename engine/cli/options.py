@@ -63,10 +63,12 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def client_of(config: "Config") -> "Client":
+def client_of(config: "Config", *, create_topics: bool = True) -> "Client":
     from engine.client import Client
 
-    return Client(config.bootstrap_server, prefix=config.prefix, kafka=config.kafka)
+    return Client(
+        config.bootstrap_server, prefix=config.prefix, kafka=config.kafka, create_topics=create_topics
+    )
 
 
 def pairs(texts: list[str], what: str) -> dict[str, str]:

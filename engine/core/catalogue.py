@@ -49,6 +49,7 @@ class Catalogue:
         """Grows with every change, so that anything derived from the catalogue knows when it is stale."""
         self.action_versions: list[int] = []
         self.settings_version = 0
+        self.largest_put_bytes = 0
         self._windows: list[list[tuple[int, int]]] = []
         self._graces = [(0, self.settings.grace_ms)]
         self._columns: Columns | None = None
@@ -81,11 +82,10 @@ class Catalogue:
         checked = self.check(values, arrivals_ms)
         for item, action in zip(checked.items, checked.messages, strict=True):
             self._apply(action, arrivals_ms[item])
+            self.largest_put_bytes = max(self.largest_put_bytes, len(values[item]))
         return checked.refusals
 
     def configure(self, settings: Settings, arrival_ms: int) -> None:
-        if not self.settings_version and not self.actions:
-            self._graces.clear()
         self._graces.append((arrival_ms, settings.grace_ms))
         self.settings = settings
         self.version += 1

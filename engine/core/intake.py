@@ -33,7 +33,10 @@ ROW = np.dtype(
     ]
 )
 
-_REQUEST_SEED, _CUSTOMER_SEED = 1, 2
+_SEED = 2
+_REQUEST_FACTOR, _CUSTOMER_FACTOR = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
+"""An id is a weighted sum of its parts' hashes. Seeds would not keep the parts apart: under nearby seeds, xxh3
+maps short texts onto each other."""
 
 
 class Rows(NamedTuple):
@@ -61,16 +64,18 @@ def read_events(kind: Kind, values: Sequence[bytes], arrivals_ms: Ints, catalogu
     else:
         rows["kind"] = _codes([event.outcome for event in events], OUTCOMES, "outcome", refused)
         rows["group"], rows["score"] = NO_GROUP, NO_SCORE
-    customers = hashes([event.customer_id for event in events], _CUSTOMER_SEED)
+    customers = hashes([event.customer_id for event in events], _SEED)
     rows["customer"] = customers[:, 0] >> np.uint64(48)
-    ids = customers ^ hashes([event.request_id for event in events], _REQUEST_SEED)
+    ids = (
+        customers * _CUSTOMER_FACTOR + hashes([event.request_id for event in events], _SEED) * _REQUEST_FACTOR
+    )
 
     refusals = decoded.refusals + [cause.at(int(items[row])) for row, cause in refused.items()]
     if refused:
         good = np.delete(np.arange(len(rows)), list(refused))
         rows, items, slots, ids, arrivals_ms = (a[good] for a in (rows, items, slots, ids, arrivals_ms))
     rows["slot"] = slots
-    rows["id"] = ids ^ catalogue.columns.hash.take(slots, axis=0)
+    rows["id"] = ids + catalogue.columns.hash.take(slots, axis=0)
     # A response does not know its impression's window, so it is remembered for the longest that this can be.
     rows["window_ms"] = windows_ms = catalogue.windows_ms(slots, arrivals_ms, longest=kind == "responses")
     rows["forget_ms"] = (

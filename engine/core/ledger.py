@@ -47,6 +47,8 @@ ENTRY = np.dtype(
 class Posting(NamedTuple):
     entries: Table
     writes: Writes
+    repeats: int
+    """Rows of a kind that their id already had."""
 
 
 def post(rows: Table, memory: Memory) -> Posting:
@@ -59,7 +61,8 @@ def post(rows: Table, memory: Memory) -> Posting:
     new = _merged(old, rows, owner)
 
     changed = np.flatnonzero(old.view(f"V{STATE.itemsize}") != new.view(f"V{STATE.itemsize}"))
-    known = (old["time_ms"] != NEVER) | (old["positive_ms"] != NEVER) | (old["no_negative"] == 0)
+    had = _kinds(old)
+    known = had > 0
     replaced, fresh = changed[known[changed]], np.flatnonzero(~known)
     changed_states = new.take(changed)
     entries = np.empty(len(replaced) + len(changed), ENTRY)
@@ -70,7 +73,14 @@ def post(rows: Table, memory: Memory) -> Posting:
     np.maximum.at(forget_ms, owner, rounded_up(rows["forget_ms"], rows["forget_ms"] - rows["arrival_ms"]))
     if len(changed) < len(keys):
         keys = as_bytes(ids.take(changed, axis=0))
-    return Posting(entries, Writes(keys, as_bytes(changed_states), ids.take(fresh, axis=0), forget_ms[fresh]))
+    writes = Writes(keys, as_bytes(changed_states), ids.take(fresh, axis=0), forget_ms[fresh])
+    return Posting(entries, writes, len(rows) - int(_kinds(new).sum() - had.sum()))
+
+
+def _kinds(states: Table) -> Ints:
+    """How many of the three kinds of event each id has had."""
+    shown: Ints = (states["time_ms"] != NEVER).astype(np.int64)
+    return shown + (states["positive_ms"] != NEVER) + (states["no_negative"] == 0)
 
 
 def _distinct(ids: Hashes) -> tuple[Ints, Ints]:

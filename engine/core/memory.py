@@ -14,8 +14,8 @@ KEY_BYTES = 16
 class Writes(NamedTuple):
     """Values to store under 16-byte keys, and when to forget the keys that are new.
 
-    A key is forgotten at the time given when it was new, whatever has been written to it since.
-    A new key that is not listed in `new_keys` is kept for ever.
+    A key is forgotten at the first time that it was listed with, whatever has been written to it since.
+    A key that is never listed in `new_keys` is kept for ever.
     """
 
     keys: list[bytes]

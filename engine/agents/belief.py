@@ -1,0 +1,136 @@
+"""Belief: sums the ledgers' entries, and publishes each action's Beta state.
+
+Its state is a function of the `entries` topic up to a position. It is saved now and then to a Faust RocksDB
+table; after a crash the agent loads that and reads on.
+"""
+
+import time
+
+import numpy as np
+import structlog
+
+from engine.agents.host import Host, now_ms
+from engine.core import codec
+from engine.core.beliefs import Beliefs
+from engine.core.catalogue import Catalogue
+from engine.core.ledger import ENTRY
+from engine.core.lift import lifts
+from engine.core.progress import SOURCES
+from engine.core.tally import Tally
+from engine.errors import EngineError
+from engine.kafka.cluster import Partition
+from engine.kafka.formats import BeliefState, EntriesHeader, Report, pack, unpack
+from engine.kafka.writer import Records, Transactor
+from engine.streaming.agent import Agent, Batch, blocking
+from engine.streaming.table import PagedTable
+from engine.worker import metrics
+
+log = structlog.get_logger()
+
+_PUBLISH_S = 0.1
+_PUBLISH_SHARE = 0.1
+"""The share of its time that the agent may spend on recomputing, however many actions there are."""
+_SAVE_S = 10
+
+
+class BeliefAgent(Agent):
+    pace_s = 0.05
+    batch_bytes = 8 << 20
+
+    def __init__(self, host: Host, table: PagedTable, partition: Partition) -> None:
+        super().__init__(partition)
+        self._host, self._table = host, table
+        self._state, self._tally, self._beliefs = BeliefState(), Tally(), Beliefs()
+        self._publish_at = 0.0
+        self._saved_at, self._saved_position, self._bytes_until_save = time.monotonic(), 0, 0
+
+    async def open(self) -> int:
+        cluster = self._host.cluster
+        self._transactor = await blocking(
+            Transactor, cluster, "belief", ("beliefs", "progress"), compression_type="lz4"
+        )
+        if saved := await self._table.load():
+            self._state, tally = unpack(BeliefState, saved)
+            self._tally.load(bytes(tally))
+            self._saved_position = self._state.position
+            log.info("beliefs_restored", actions=len(self._state.action_ids), position=self._state.position)
+        known = list((await self._host.catalogue()).slots)
+        if known[: len(self._state.action_ids)] != self._state.action_ids:
+            detail = f"{cluster.name('actions')} no longer holds the actions that were counted; restore it"
+            raise EngineError("state_lost", detail)
+        # Beliefs from before this point have been published already, and must not go backwards.
+        self._caught_up = (await blocking(cluster.offsets, [self.partition], "stable"))[self.partition]
+        return self._state.position
+
+    async def handle(self, batch: Batch) -> None:
+        catalogue = await self._host.catalogue()
+        postings = []
+        for record in batch.records:
+            header, body = unpack(EntriesHeader, record.value or b"")
+            self._state.progress[header.partition] = header.progress
+            self._bytes_until_save -= len(record.value or b"")
+            if body:
+                postings.append(np.frombuffer(body, ENTRY))
+        self._tally.add(postings, catalogue)
+        self._state.position = batch.end
+        if len(self._state.progress) == len(self._host.topics["journal"].partitions):
+            self._tally.advance(min(progress.watermark_ms for progress in self._state.progress.values()))
+        if batch.end < self._caught_up:
+            return
+        if (wait_s := self._publish_at - time.monotonic()) > 0:
+            self.wake_in_s = wait_s
+            return
+        await self._publish(catalogue)
+        if self._bytes_until_save < 0 and time.monotonic() > self._saved_at + _SAVE_S:
+            await self._save()
+
+    async def finish(self) -> None:
+        if self._state.position > self._saved_position:
+            await self._save()
+
+    def close(self) -> None:
+        for gauge in (
+            metrics.BELIEFS_AGE,
+            metrics.UNLEARNED.labels("late"),
+            metrics.UNLEARNED.labels("orphan"),
+        ):
+            gauge.set(0)
+
+    async def _publish(self, catalogue: Catalogue) -> None:
+        started = time.monotonic()
+        changed = self._beliefs.refresh(self._tally, catalogue)
+        report = Report(
+            now_ms(), self._tally.now_ms, self._positions(), lifts(self._tally.cohorts, catalogue)
+        )
+        beliefs = Records(
+            "beliefs", list(map(codec.encode, changed)), [belief.action_id for belief in changed]
+        )
+        self._publish_at = started + max(_PUBLISH_S, (time.monotonic() - started) / _PUBLISH_SHARE)
+        counts = self._tally.counts(len(catalogue.actions))
+        await blocking(self._transactor.commit, beliefs, Records("progress", [pack(report)], [b"report"]))
+        metrics.BELIEFS_AGE.set(
+            max(report.time_ms - report.watermark_ms, 0) / 1000 if report.watermark_ms else 0
+        )
+        metrics.UNLEARNED.labels("late").set(counts.late.sum())
+        metrics.UNLEARNED.labels("orphan").set(counts.orphans.sum())
+
+    def _positions(self) -> dict[str, dict[int, int]]:
+        """How far every journal partition has got in each input."""
+        positions = {partition.topic: {0: end} for partition, end in self._host.ends.items()}
+        seen = list(self._state.progress.values())
+        if len(seen) == len(self._host.topics["journal"].partitions):
+            for topic in SOURCES:
+                positions[topic] = {
+                    number: min(progress.position(topic, mark.topic_id, number) for progress in seen)
+                    for number, mark in seen[0].marks.get(topic, {}).items()
+                }
+        return positions
+
+    async def _save(self) -> None:
+        self._state.action_ids = list(self._host.mirror.catalogue.slots)
+        value = pack(self._state, self._tally.dump())
+        await self._table.save(self._host.send, self._state.position, value)
+        # Trimming stays one save behind. Saving again is worth it once more has been read than a save writes.
+        await self._host.trim(self.partition, self._saved_position)
+        self._saved_at, self._saved_position = time.monotonic(), self._state.position
+        self._bytes_until_save = len(value)

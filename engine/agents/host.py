@@ -1,0 +1,110 @@
+"""What the agents of one process share: the cluster, the catalogue, a writer and a folder."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import structlog
+from confluent_kafka import KafkaException
+
+from engine.core.catalogue import Catalogue
+from engine.core.refusals import Refusal
+from engine.kafka import dead_letters, topics
+from engine.kafka.cluster import Cluster, Partition
+from engine.kafka.dead_letters import DeadLetter
+from engine.kafka.mirror import CATALOGUE, Mirror
+from engine.kafka.writer import Records, Writer
+from engine.streaming.agent import Record, blocking
+from engine.worker import metrics
+from engine.worker.folder import Folder
+
+log = structlog.get_logger()
+
+_FOLLOW_S = 0.05
+_CATCH_UP_S = 30
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Host:
+    def __init__(self, cluster: Cluster, folder: Folder, role: str) -> None:
+        self.cluster, self.folder, self.role = cluster, folder, role
+        self.topics = cluster.describe(topics.ALL)
+        self.mirror = Mirror(cluster, learned=role != "learn")
+        self.mirror.catch_up()
+        self.ends: dict[Partition, int] = {}
+        """How far `catalogue` last found `actions` and `settings` to go."""
+        self.on_change: Callable[[], None] = lambda: None
+        self._writer: Writer | None = None
+        self._asking = asyncio.Lock()
+        self._asked = 0.0
+
+    async def catalogue(self) -> Catalogue:
+        """The catalogue with every put that was acknowledged before this call. Callers share one request."""
+        called = time.monotonic()
+        async with self._asking, asyncio.timeout(_CATCH_UP_S):
+            if self._asked < called:
+                asked = time.monotonic()
+                ends = await blocking(self.cluster.offsets, CATALOGUE, "stable")
+                self._poll()
+                while self.mirror.behind(ends):
+                    await asyncio.sleep(0.001)
+                    self._poll()
+                self._asked, self.ends = asked, ends
+        return self.mirror.catalogue
+
+    async def follow(self) -> None:
+        while True:
+            await asyncio.sleep(0 if self._poll() else _FOLLOW_S)
+
+    async def send(self, *batches: Records) -> None:
+        self._writer = self._writer or Writer(self.cluster, compression_type="lz4")
+        try:
+            await blocking(self._writer.send, *batches)
+        except (KafkaException, TimeoutError):
+            self._writer = None  # some errors leave a producer useless
+            raise
+
+    async def committed(self, partition: Partition) -> int:
+        return (await blocking(self.cluster.committed, self.role, [partition]))[partition]
+
+    async def trim(self, partition: Partition, offset: int) -> None:
+        await blocking(self.cluster.trim, partition, offset)
+
+    def cache_of(self, topic: str) -> Path:
+        return self.folder.cache_of(topic, self.topics[topic].id)
+
+    def dead_letters(self, partition: Partition, refused: Iterable[tuple[Record, Refusal]]) -> Records:
+        place = self.cluster.name(partition.topic), partition.number
+        return _counted(
+            [
+                DeadLetter(record.key, record.value, *refusal[1:], *place, record.offset, record.timestamp)
+                for record, refusal in refused
+            ]
+        )
+
+    async def report_lost(self, partition: Partition, offsets: range) -> None:
+        """Input that is gone cannot be waited for, so name it where it will be seen, and go on."""
+        detail = (
+            f"offsets {offsets[0]} to {offsets[-1]} were deleted before the engine had committed reading them"
+        )
+        log.error("input_lost", partition=str(partition), detail=detail)
+        place = self.cluster.name(partition.topic), partition.number
+        await self.send(_counted([DeadLetter(None, None, "input_lost", detail, *place, offsets[0], 0)]))
+
+    def _poll(self) -> bool:
+        version = self.mirror.catalogue.version
+        any_records = self.mirror.poll()
+        if self.mirror.catalogue.version != version:
+            self.on_change()
+        return any_records
+
+
+def _counted(letters: Sequence[DeadLetter]) -> Records:
+    for reason, count in Counter(letter.reason for letter in letters).items():
+        metrics.DEAD_LETTERS.labels(reason).inc(count)
+    return dead_letters.records(letters)

@@ -1,0 +1,123 @@
+"""Intake: checks impressions and responses, and spreads them over the journal by customer."""
+
+import asyncio
+import contextlib
+from typing import cast
+
+import numpy as np
+from confluent_kafka import KafkaException, Message
+
+from engine.agents.host import Host
+from engine.core.arrays import Ints, Table
+from engine.core.intake import Kind, read_events
+from engine.core.progress import SOURCES, Mark
+from engine.errors import EngineError
+from engine.kafka.cluster import Partition
+from engine.kafka.formats import JournalHeader, pack
+from engine.kafka.writer import Records
+from engine.streaming.agent import Agent, Batch, blocking
+from engine.worker import metrics
+
+_BEAT_S = 1.0
+_RECORD_ROWS = 50_000
+"""Keeps a journal record, and the entries that it leads to, within their topics' size limit."""
+
+
+class Journal:
+    """Writes rows and marks to every journal partition."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._width = len(host.topics["journal"].partitions)
+        self._sources = host.topics
+        self.reached: dict[Partition, tuple[int, int]] = {}
+        """Each owned input partition's position and arrival time, as far as the journal has acknowledged."""
+        self._broker_ms = 0
+
+    async def append(self, source: Partition, rows: Table, offsets: Ints, end: int, time_ms: int) -> None:
+        header = JournalHeader([self._mark(source, end, time_ms)])
+        homes = rows["customer"] % np.uint16(self._width)
+        order = np.argsort(homes, kind="stable")
+        cuts = np.cumsum(np.bincount(homes, minlength=self._width))[:-1]
+        parts = zip(np.split(offsets[order], cuts), np.split(rows.take(order), cuts), strict=True)
+        await self._send([pack(header, where.tobytes(), part.tobytes()) for where, part in parts])
+        self.reached[source] = end, time_ms
+
+    async def beat(self) -> None:
+        """Move time on for partitions that have nothing left to read, so that windows close when idle."""
+        while True:
+            with contextlib.suppress(KafkaException, TimeoutError):  # the next beat does as well
+                await self._beat()
+            await asyncio.sleep(_BEAT_S if self.reached else 0.05)
+
+    async def _beat(self) -> None:
+        if not self.reached:
+            return
+        # The broker's clock is read first: whatever lies beyond the ends arrived after that reading.
+        broker_ms, cluster = self._broker_ms, self._host.cluster
+        sources = await blocking(cluster.describe, SOURCES)
+        for topic in SOURCES:
+            if topic not in sources or sources[topic].id != self._sources[topic].id:
+                raise EngineError("missing_topic", f"{cluster.name(topic)} was deleted; restart the worker")
+        self._sources = sources
+        ends = await blocking(cluster.offsets, list(self.reached), "end")
+        marks = [
+            self._mark(source, position, max(time_ms, broker_ms) if position >= ends[source] else time_ms)
+            for source, (position, time_ms) in self.reached.items()
+            if source in ends
+        ]
+        await self._send([pack(JournalHeader(marks))] * self._width)
+
+    def _mark(self, source: Partition, position: int, time_ms: int) -> Mark:
+        topic = self._sources[source.topic]
+        partitions = max(len(topic.partitions), source.number + 1)
+        return Mark(source.topic, topic.id, partitions, source.number, position, time_ms)
+
+    async def _send(self, values: list[bytes]) -> None:
+        receipts: list[Message] = []
+        batches = [
+            Records("journal", [value], partition=n, receipts=receipts) for n, value in enumerate(values)
+        ]
+        await self._host.send(*batches)
+        self._broker_ms = min(receipt.timestamp()[1] for receipt in receipts)
+
+
+class IntakeAgent(Agent):
+    """Its offset is committed after the journal has the rows; the ledger drops those that come twice."""
+
+    pace_s = 0.05
+    commits_lazily = True
+
+    def __init__(self, host: Host, journal: Journal, partition: Partition) -> None:
+        super().__init__(partition)
+        self._host, self._journal = host, journal
+
+    async def open(self) -> int:
+        position = await self._host.committed(self.partition)
+        self._journal.reached[self.partition] = position, 0
+        return position
+
+    async def handle(self, batch: Batch) -> None:
+        catalogue = await self._host.catalogue()
+        for start in range(0, len(batch.records) or 1, _RECORD_ROWS):
+            records = batch.records[start : start + _RECORD_ROWS]
+            offsets = np.array([record.offset for record in records], np.int64)
+            arrivals_ms = np.array([record.timestamp for record in records], np.int64)
+            values = [record.value or b"" for record in records]
+            rows, items, refusals = read_events(
+                cast(Kind, self.partition.topic), values, arrivals_ms, catalogue
+            )
+            if refusals:
+                # First, since the ledger will not take these offsets again once it has seen the mark.
+                refused = [(records[refusal.item], refusal) for refusal in sorted(refusals)]
+                await self._host.send(self._host.dead_letters(self.partition, refused))
+            end = batch.end if start + len(records) == len(batch.records) else records[-1].offset + 1
+            time_ms = int(arrivals_ms[-1]) if records else self._journal.reached[self.partition][1]
+            await self._journal.append(self.partition, rows, offsets[items], end, time_ms)
+            metrics.EVENTS.labels(self.partition.topic).inc(len(rows))
+
+    async def lost(self, offsets: range) -> None:
+        await self._host.report_lost(self.partition, offsets)
+
+    def close(self) -> None:
+        self._journal.reached.pop(self.partition, None)

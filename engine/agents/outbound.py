@@ -1,0 +1,166 @@
+"""Outbound: the one owner of some channels' repeats, budgets and contact limits."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+from engine.agents.decision import Deciding, count
+from engine.agents.host import Host, now_ms
+from engine.agents.outbound_log import OutboundLog
+from engine.core.commitments import Commitments
+from engine.core.decider import Decider
+from engine.core.memory import Memory
+from engine.core.messages import Request
+from engine.core.portions import portions
+from engine.core.requests import encode_decisions, read_requests
+from engine.kafka.cluster import Partition
+from engine.kafka.formats import Parcel, Reply, pack, unpack
+from engine.kafka.parcels import decision_records
+from engine.kafka.writer import Records, Transactor
+from engine.streaming.agent import Agent, Batch, blocking
+from engine.worker import metrics
+from engine.worker.rocks import RocksMemory
+
+_TIDY_S = 10
+_DRY_RUN_IDLE_S = 120
+_REPLY_BYTES = 100_000
+
+
+@dataclass
+class _DryRun:
+    """What a dry run would have written, laid over the real memory."""
+
+    scratch: RocksMemory
+    real: Memory
+    parcels: int = 0
+    used_at: float = 0.0
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
+        return [new or old for new, old in zip(self.scratch.get(keys), self.real.get(keys), strict=True)]
+
+
+class OutboundAgent(Agent):
+    """Decisions, their memory and the position in `outbound` commit together."""
+
+    batch_bytes = 256 << 10
+
+    def __init__(self, host: Host, deciding: Deciding, partition: Partition) -> None:
+        super().__init__(partition)
+        self._host, self._deciding = host, deciding
+        self._log: OutboundLog | None = None
+        self._dry_runs: dict[str, _DryRun] = {}
+        self._tidy_at = 0.0
+
+    async def open(self) -> int:
+        number, topics = self.partition.number, ("decisions", "commitments", "replies")
+        transactor = await blocking(
+            Transactor, self._host.cluster, f"outbound-{number}", topics, compression_type="lz4"
+        )
+        self._log = OutboundLog(self._host, number, transactor)
+        self._scratch = self._host.folder.emptied(f"dry-runs-{number}")
+        self.wake_in_s = _TIDY_S
+        await self._log.restore(self._step)
+        return self._log.position
+
+    async def handle(self, batch: Batch) -> None:
+        parcels = [(unpack(Parcel, record.value or b"")[0], record.offset + 1) for record in batch.records]
+        while parcels:
+            decider = await self._deciding.current()
+            taken, requests = self._next_together([parcel for parcel, _ in parcels])
+            position, parcels = parcels[len(taken) - 1][1], parcels[len(taken) :]
+            if taken[0].dry_run:
+                await self._rehearse(decider, taken[0], requests, position)
+            else:
+                await self._decide(decider, taken, requests, position)
+        await self._tidy(batch.end)
+
+    async def lost(self, offsets: range) -> None:
+        assert self._log
+        await self._host.report_lost(self.partition, offsets)
+        await self._log.commit(offsets.stop, None)
+
+    def close(self) -> None:
+        for run in self._dry_runs.values():
+            run.scratch.drop()
+        if self._log:
+            self._log.memory.close()
+
+    def _next_together(self, parcels: list[Parcel]) -> tuple[list[Parcel], list[Request]]:
+        """The first parcel, and as many more as fit in one portion with it, with their requests."""
+        if parcels[0].reply:
+            parcels = parcels[:1]
+        else:
+            parcels = parcels[: next((n for n, parcel in enumerate(parcels) if parcel.reply), len(parcels))]
+        while True:
+            values = list(chain.from_iterable(parcel.values for parcel in parcels))
+            read = read_requests(values, list(chain.from_iterable(parcel.arrivals_ms for parcel in parcels)))
+            assert not read.refusals, "a parcel holds only checked requests"
+            if (
+                len(parcels) == 1
+                or len(list(portions(read.messages, list(map(len, values)), self._host.mirror.catalogue)))
+                == 1
+            ):
+                return parcels, read.messages
+            parcels = parcels[: len(parcels) // 2]
+
+    async def _decide(
+        self, decider: Decider, parcels: list[Parcel], requests: list[Request], position: int
+    ) -> None:
+        assert self._log
+        decisions, writes = Commitments(self._log.memory).decide(decider, requests, now_ms())
+        values = encode_decisions(decisions)
+        correlations = list(chain.from_iterable(p.correlations or [None] * len(p.values) for p in parcels))
+        output = [decision_records(decisions, values, correlations), *_replies(parcels[0], values)]
+        await self._log.commit(position, writes, *output)
+        count(decisions, "outbound", parcels[0].arrivals_ms[0])
+        metrics.REPEATS.labels("decision").inc(sum([decision.repeat for decision in decisions]))
+
+    async def _rehearse(
+        self, decider: Decider, parcel: Parcel, requests: list[Request], position: int
+    ) -> None:
+        assert self._log and parcel.dry_run
+        name, number = parcel.dry_run
+        if number == 0 and name not in self._dry_runs:
+            self._dry_runs[name] = _DryRun(RocksMemory(self._scratch / str(position)), self._log.memory)
+        run = self._dry_runs.get(name)
+        if run is None or run.parcels != number:
+            reply = Reply([], "the dry run lost its place, because it paused or the channel's worker changed")
+            await self._log.commit(position, None, Records("replies", [pack(reply)], [parcel.reply]))
+            return
+        decisions, writes = Commitments(run).decide(decider, requests, now_ms())
+        if writes:
+            run.scratch.write(
+                writes._replace(new_keys=writes.new_keys[:0], forget_ms=writes.forget_ms[:0]), b""
+            )
+        run.parcels, run.used_at = number + 1, time.monotonic()
+        await self._log.commit(position, None, *_replies(parcel, encode_decisions(decisions)))
+
+    async def _tidy(self, end: int) -> None:
+        assert self._log
+        now = time.monotonic()
+        if now >= self._tidy_at:
+            if self._log.position < end:  # past commit markers, whose deletion would look like a loss
+                await self._log.commit(end, None)
+            for name in [name for name, run in self._dry_runs.items() if now > run.used_at + _DRY_RUN_IDLE_S]:
+                self._dry_runs.pop(name).scratch.drop()
+            self._tidy_at = now + (0.2 if await self._log.tidy() else _TIDY_S)
+        self.wake_in_s = self._tidy_at - now
+
+    def _step(self) -> None:
+        self.steps += 1
+
+
+def _replies(parcel: Parcel, values: list[bytes]) -> Iterator[Records]:
+    """The decisions again, packed, for a caller who has too many to pick out of `decisions`."""
+    if parcel.reply is None:
+        return
+    pages: list[list[bytes]] = [[]]
+    size = 0
+    for value in values:
+        if size > _REPLY_BYTES:
+            pages.append([])
+            size = 0
+        pages[-1].append(value)
+        size += len(value)
+    yield Records("replies", [pack(Reply(page)) for page in pages], [parcel.reply] * len(pages))

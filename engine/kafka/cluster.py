@@ -1,0 +1,205 @@
+"""One engine's place on a Kafka cluster: its topics' names and offsets, and the settings of its clients."""
+
+import logging
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from confluent_kafka import (
+    OFFSET_INVALID,
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from engine.errors import BrokerUnreachable, EngineError
+from engine.kafka import security
+
+REQUEST_S = 5.0
+"""How long one request to the broker may take before it counts as failed."""
+
+Edge = Literal["start", "stable", "end"]
+"""`stable` is as far as a reader of committed records can get; `end` includes open transactions."""
+
+C = TypeVar("C")
+
+_PREFIX = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
+_REFUSED = {KafkaError._AUTHENTICATION: "authentication", KafkaError._SSL: "tls"}
+_PERMANENT = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "not_authorized",
+    KafkaError.GROUP_AUTHORIZATION_FAILED: "not_authorized",
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED: "not_authorized",
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: "not_authorized",
+    KafkaError.MSG_SIZE_TOO_LARGE: "topic_setting",
+}
+
+# librdkafka logs every failed reconnection; the engine reports the condition once, in its own words.
+_LOG = logging.getLogger("engine.librdkafka")
+_LOG.addHandler(logging.NullHandler())
+_LOG.propagate = False
+
+
+class Partition(NamedTuple):
+    topic: str
+    """Without the prefix."""
+    number: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.topic}[{self.number}]"
+
+
+class Topic(NamedTuple):
+    id: str
+    partitions: list[Partition]
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn librdkafka's errors into the engine's, for callers who cannot wait for the broker."""
+    try:
+        yield
+    except KafkaException as error:
+        raise permanent(error) or BrokerUnreachable(
+            "broker_unreachable", f"Kafka failed: {error.args[0].str()}"
+        ) from None
+
+
+def permanent(error: KafkaException) -> EngineError | None:
+    """The error as one for the operator, if trying again cannot help."""
+    code = _PERMANENT.get(error.args[0].code())
+    return EngineError(code, f"Kafka refused: {error.args[0].str()}") if code else None
+
+
+class Cluster:
+    """Connects at once. Its methods block, and raise `KafkaException` when the broker does not answer."""
+
+    def __init__(self, bootstrap_server: str, prefix: str, kafka: Mapping[str, object] | None = None) -> None:
+        if not _PREFIX.fullmatch(prefix):
+            raise ValueError(f"the prefix {prefix!r} may hold only letters, digits, '.', '_' and '-'")
+        self.address, self.prefix = bootstrap_server, prefix
+        self.settings = security.checked(kafka or {})
+        errors: list[KafkaError] = []
+        self._errors = errors
+
+        def keep(error: KafkaError) -> None:
+            if error.code() != KafkaError._ALL_BROKERS_DOWN:
+                errors[:] = [error]
+
+        self.admin = self.client(AdminClient, {"error_cb": keep})
+        self.brokers = self._connect()
+
+    def client(self, kind: type[C], settings: Mapping[str, Any]) -> C:
+        """A confluent-kafka client. The engine's own `settings` win over the user's."""
+        defaults = {
+            "client.id": self.prefix,
+            "socket.nagle.disable": True,
+            "reconnect.backoff.max.ms": 1_000,
+            "enable.metrics.push": False,
+            "log_level": 0,
+            "logger": _LOG,
+        }
+        try:
+            return kind({**defaults, **self.settings, **settings, "bootstrap.servers": self.address})  # type: ignore[call-arg]
+        except KafkaException as error:
+            raise EngineError("kafka_setting", error.args[0].str()) from None
+
+    def name(self, topic: str) -> str:
+        return f"{self.prefix}.{topic}"
+
+    def short(self, name: str) -> str:
+        return name[len(self.prefix) + 1 :]
+
+    def at(self, partition: Partition, offset: int = OFFSET_INVALID) -> TopicPartition:
+        return TopicPartition(self.name(partition.topic), partition.number, offset)
+
+    def describe(self, topics: Iterable[str]) -> dict[str, Topic]:
+        """Those of the topics that exist."""
+        names = TopicCollection([self.name(topic) for topic in topics])
+        found = {}
+        for name, future in self.admin.describe_topics(names, request_timeout=REQUEST_S).items():
+            if (error := future.exception()) and error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                continue
+            topic, described = self.short(name), future.result()
+            partitions = [Partition(topic, number) for number in range(len(described.partitions))]
+            found[topic] = Topic(str(described.topic_id), partitions)
+        return found
+
+    def partitions(self, *topics: str) -> list[Partition]:
+        found = self.describe(topics)
+        if missing := [self.name(topic) for topic in topics if topic not in found]:
+            raise EngineError(
+                "missing_topic", f"{missing[0]} does not exist: check --prefix, or start `engine worker`"
+            )
+        return [partition for topic in topics for partition in found[topic].partitions]
+
+    def offsets(self, partitions: Iterable[Partition], edge: Edge) -> dict[Partition, int]:
+        spec = OffsetSpec.earliest() if edge == "start" else OffsetSpec.latest()
+        return {partition: found.offset for partition, found in self._list(partitions, spec, edge).items()}
+
+    def last_arrival_ms(self, topic: str) -> int | None:
+        found = self._list(self.partitions(topic), OffsetSpec.max_timestamp(), "end").values()
+        return max((item.timestamp for item in found if item.offset >= 0), default=None)
+
+    def group(self, role: str) -> str:
+        return f"{self.prefix}.{role}"
+
+    def committed(
+        self, role: str, partitions: list[Partition], *, stable: bool = True
+    ) -> dict[Partition, int]:
+        """The group's offsets; 0 where it has none. `stable` fails while a transaction holds one."""
+        group = ConsumerGroupTopicPartitions(
+            self.group(role), [self.at(partition) for partition in partitions]
+        )
+        [future] = self.admin.list_consumer_group_offsets(
+            [group], require_stable=stable, request_timeout=REQUEST_S
+        ).values()
+        offsets = {}
+        for found in future.result().topic_partitions:
+            if found.error:
+                raise KafkaException(found.error)
+            offsets[Partition(self.short(found.topic), found.partition)] = max(found.offset, 0)
+        return offsets
+
+    def trim(self, partition: Partition, offset: int) -> None:
+        """Delete the records before `offset`."""
+        [future] = self.admin.delete_records([self.at(partition, offset)], request_timeout=REQUEST_S).values()
+        future.result()
+
+    def _list(self, partitions: Iterable[Partition], spec: Any, edge: Edge) -> dict[Partition, Any]:
+        wanted = {self.at(partition): spec for partition in partitions}
+        if not wanted:
+            return {}
+        level = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
+        futures = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_S)
+        try:
+            return {Partition(self.short(at.topic), at.partition): f.result() for at, f in futures.items()}
+        except KafkaException:
+            # The admin client goes on asking a former leader until its metadata is refreshed.
+            self.admin.poll(0)
+            for name in {at.topic for at in wanted}:
+                self.admin.list_topics(name, timeout=1)
+            raise
+
+    def _connect(self) -> int:
+        deadline = time.monotonic() + REQUEST_S
+        while True:
+            try:
+                return len(self.admin.describe_cluster(request_timeout=1).result().nodes)
+            except KafkaException:
+                self.admin.poll(0)
+            last = self._errors[0] if self._errors else None
+            if last is not None and last.code() in _REFUSED:
+                raise BrokerUnreachable(_REFUSED[last.code()], f"cannot connect to Kafka: {last.str()}")
+            if time.monotonic() > deadline:
+                cause = f" ({last.str()})" if last is not None else ""
+                raise BrokerUnreachable(
+                    "broker_unreachable",
+                    f"no Kafka broker answers at {self.address}{cause}: check --bootstrap-server and "
+                    "security.protocol, or start one with `engine broker`",
+                )

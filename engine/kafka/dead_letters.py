@@ -1,0 +1,68 @@
+"""Refused messages: writing them down, and reading them back."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from engine.core import codec
+from engine.kafka.cluster import Cluster
+from engine.kafka.reader import read_all
+from engine.kafka.writer import Records
+
+_KEY_BYTES, _VALUE_BYTES = 1 << 20, 7_000_000
+
+
+class DeadLetter(NamedTuple):
+    key: bytes | None
+    value: bytes | None
+    reason: str
+    detail: str
+    topic: str
+    """With its prefix."""
+    partition: int
+    offset: int
+    arrival_ms: int
+
+    def timed(self) -> bytes:
+        """The value to send again. An event without a time gets that of its first arrival."""
+        try:
+            event = msgspec.json.decode(codec.unframed(self.value or b""), type=dict[str, msgspec.Raw])
+        except (ValueError, RecursionError):
+            return self.value or b""
+        if bytes(event.get("time", b"null")) != b"null":
+            return self.value or b""
+        return codec.encode(event | {"time": self.arrival_ms})
+
+
+_HEADERS = DeadLetter._fields[2:]
+
+
+def records(letters: Iterable[DeadLetter]) -> Records:
+    values, keys, headers = [], [], []
+    for letter in letters:
+        if len(letter.value or b"") > _VALUE_BYTES or len(letter.key or b"") > _KEY_BYTES:
+            letter = letter._replace(detail=f"{letter.detail}; this copy is cut short")
+        values.append(letter.value and letter.value[:_VALUE_BYTES])
+        keys.append(letter.key and letter.key[:_KEY_BYTES])
+        headers.append(
+            [
+                (name, str(text).encode(errors="replace"))
+                for name, text in zip(_HEADERS, letter[2:], strict=True)
+            ]
+        )
+    return Records("dead-letters", values, keys, headers)
+
+
+def read(cluster: Cluster) -> Iterator[DeadLetter]:
+    """Each dead letter once, though a crash may have written it twice."""
+    seen: set[int] = set()
+    for message in read_all(cluster, "dead-letters"):
+        found = {name: bytes(value or b"").decode() for name, value in dict(message.headers() or ()).items()}  # type: ignore[arg-type]
+        reason, detail, topic, *numbers = (found.get(name, "0") for name in _HEADERS)
+        partition, offset, arrival_ms = map(int, numbers)
+        if (identity := hash((topic, partition, offset, arrival_ms))) not in seen:
+            seen.add(identity)
+            yield DeadLetter(
+                message.key(), message.value(), reason, detail, topic, partition, offset, arrival_ms
+            )

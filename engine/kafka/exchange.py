@@ -1,0 +1,123 @@
+"""The caller's side of deciding over Kafka: sending requests, and picking out their decisions."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+
+from engine.core.catalogue import Catalogue
+from engine.core.messages import Decision, Request
+from engine.core.portions import portions
+from engine.errors import EngineError
+from engine.kafka.cluster import Cluster
+from engine.kafka.formats import Parcel, Reply, pack, unpack
+from engine.kafka.parcels import CORRELATION, correlation_of, owner_of
+from engine.kafka.reader import Reader
+from engine.kafka.writer import Records, Writer
+
+_decode = msgspec.json.Decoder(Decision).decode
+
+_IDLE_S = 0.25
+_PARCELS_AHEAD = 6
+
+Checked = tuple[Sequence[bytes], Sequence[Request], int]
+"""Requests as JSON, the same requests as read, and the time at which they were checked."""
+
+
+class Exchange:
+    """Asks through `requests` and `decisions`, as any outside program would. One call at a time."""
+
+    def __init__(self, cluster: Cluster, writer: Writer) -> None:
+        self._cluster, self._writer = cluster, writer
+        self._reader = Reader.of(cluster, "decisions", from_start=False)
+        self._used_at = time.monotonic()
+
+    def ask(self, values: Sequence[bytes], requests: Sequence[Request], timeout_s: float) -> list[Decision]:
+        if time.monotonic() > self._used_at + _IDLE_S:
+            self._skip_ahead()
+        call = os.urandom(9).hex().encode()
+        headers = [[(CORRELATION, b"%b%d" % (call, item))] for item in range(len(values))]
+        self._writer.send(Records("requests", values, headers=headers))
+        answers: dict[int, Decision] = {}
+        deadline = time.monotonic() + timeout_s
+        while len(answers) < len(values):
+            if time.monotonic() > deadline:
+                first = next(request for item, request in enumerate(requests) if item not in answers)
+                raise TimeoutError(
+                    f"no decision for {len(values) - len(answers)} of {len(values)} requests, such as "
+                    f"{first.request_id!r}, after {timeout_s:g} s: is a worker running for {self._cluster.prefix!r}?"
+                )
+            before = len(answers)
+            for message in self._reader.poll(0.1):
+                correlation = correlation_of(message.headers())  # type: ignore[arg-type]
+                if correlation and correlation.startswith(call):
+                    answers[int(correlation[len(call) :])] = _decode(message.value() or b"")
+            if len(answers) > before:
+                deadline = time.monotonic() + timeout_s
+        self._used_at = time.monotonic()
+        return [answers[item] for item in range(len(values))]
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _skip_ahead(self) -> None:
+        """Pass over other callers' decisions, if that is quicker than reading them."""
+        ends = self._cluster.offsets(self._cluster.partitions("decisions"), "stable")
+        if ends.keys() != self._reader.partitions or sum(self._reader.behind(ends).values()) > 20_000:
+            self._reader.seek(ends)
+
+
+def stream(
+    cluster: Cluster,
+    writer: Writer,
+    catalogue: Catalogue,
+    batches: Iterable[Checked],
+    dry_run: bool,
+    timeout_s: float,
+) -> Iterator[list[Decision]]:
+    """Hand packed requests straight to their channel's owner, and yield each batch's decisions in order."""
+    width, run = len(cluster.partitions("outbound")), os.urandom(9).hex()
+    sent = [0] * width
+    waiting: deque[tuple[bytes, int, bool]] = deque()
+    replies: dict[bytes | None, list[bytes]] = {}
+    decisions: list[Decision] = []
+
+    def receive(reader: Reader, leave: int) -> Iterator[list[Decision]]:
+        while len(waiting) > leave:
+            key, size, ends_batch = waiting.popleft()
+            deadline = time.monotonic() + timeout_s
+            while len(replies[key]) < size:
+                if time.monotonic() > deadline:
+                    raise TimeoutError(
+                        f"no decisions after {timeout_s:g} s: is a worker running for {cluster.prefix!r}?"
+                    )
+                for message in reader.poll(0.1):
+                    if message.key() in replies:
+                        reply = unpack(Reply, message.value() or b"")[0]
+                        if reply.error:
+                            raise EngineError("dry_run_interrupted", f"{reply.error}; run it again")
+                        replies[message.key()] += reply.decisions
+            decisions.extend(map(_decode, replies.pop(key)))
+            if ends_batch:
+                yield decisions.copy()
+                decisions.clear()
+
+    with Reader.of(cluster, "replies", from_start=False) as reader:
+        for values, requests, checked_ms in batches:
+            channels = {str(request.channel) for request in requests}
+            if len(channels) > 1:
+                raise ValueError("the requests of one batch must all be for the same channel")
+            owner = owner_of(channels.pop() if channels else "", width)
+            for portion in portions(requests, list(map(len, values)), catalogue):
+                part, key = list(values[portion]), f"{run}-{owner}-{sent[owner]}".encode()
+                if part:
+                    place = (run, sent[owner]) if dry_run else None
+                    parcel = Parcel(part, [checked_ms] * len(part), reply=key, dry_run=place)
+                    writer.send(Records("outbound", [pack(parcel)], partition=owner))
+                    sent[owner] += 1
+                replies[key := key if part else os.urandom(9)] = []
+                waiting.append((key, len(part), portion.stop == len(values)))
+                yield from receive(reader, _PARCELS_AHEAD)
+        yield from receive(reader, 0)

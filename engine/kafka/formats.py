@@ -1,0 +1,123 @@
+"""The records of the internal topics. Each starts with the format version; changing one needs a new version.
+
+A record is that byte, a header's length, the header in MessagePack, and a body of packed arrays.
+"""
+
+import struct
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from engine.core.lift import Lift
+from engine.core.progress import Horizon, Mark, Progress
+from engine.errors import EngineError
+
+FORMAT = 1
+
+H = TypeVar("H")
+
+_PREFIX = struct.Struct("<BI")
+
+
+class JournalHeader(Struct, array_like=True):
+    """`journal`. The body holds each row's source offset, then the rows; they belong to the first mark."""
+
+    marks: list[Mark]
+
+
+class Checkpoint(Struct, array_like=True):
+    """`checkpoints`, and each ledger's RocksDB: a journal partition has been counted up to `position`."""
+
+    position: int = 0
+    progress: Progress = msgspec.field(default_factory=Progress)
+    horizon: Horizon = msgspec.field(default_factory=Horizon)
+
+
+class EntriesHeader(Struct, array_like=True):
+    """`entries`. The body holds the entries of one posting."""
+
+    partition: int
+    progress: Progress
+
+
+class BeliefState(Struct, array_like=True):
+    """`belief-state`, cut into pages: the sum of `entries` up to `position`. The body is the tally."""
+
+    position: int = 0
+    progress: dict[int, Progress] = {}
+    action_ids: list[str] = []
+
+
+class Report(Struct):
+    """`progress`: what the published beliefs cover."""
+
+    time_ms: int
+    watermark_ms: int
+    positions: dict[str, dict[int, int]]
+    lifts: dict[str, Lift]
+
+
+class SettingsChange(Struct):
+    """`settings`. The first worker's record gives every value that no change has set."""
+
+    values: dict[str, object]
+    first: bool = False
+
+
+class Parcel(Struct, array_like=True):
+    """`outbound`: checked requests for one partition's channels."""
+
+    values: list[bytes]
+    arrivals_ms: list[int]
+    correlations: list[bytes | None] | None = None
+    reply: bytes | None = None
+    """If set, the decisions also go to `replies` under this key."""
+    dry_run: tuple[str, int] | None = None
+    """The run's name, and the parcel's place among that run's parcels for this partition."""
+
+
+class Reply(Struct, array_like=True):
+    """`replies`: the next decisions of a parcel, or why there are none."""
+
+    decisions: list[bytes]
+    error: str | None = None
+
+
+class Commitment(Struct, array_like=True):
+    """`commitments`, cut into pages: `outbound` has been decided up to `position`, with these writes."""
+
+    position: int
+    keys: list[bytes] = []
+    values: list[bytes] = []
+    new_keys: bytes = b""
+    forget_ms: bytes = b""
+
+
+class OwnerState(Struct, array_like=True):
+    """Each outbound owner's RocksDB: it holds `commitments` up to `log_position`."""
+
+    log_position: int = 0
+    position: int = 0
+    horizon: Horizon = msgspec.field(default_factory=Horizon)
+
+
+def pack(header: Struct, *body: bytes | memoryview) -> bytes:
+    packed = msgspec.msgpack.encode(header)
+    return b"".join((_PREFIX.pack(FORMAT, len(packed)), packed, *body))
+
+
+def unpack(kind: type[H], record: bytes) -> tuple[H, memoryview]:
+    check_format(record[0] if record else 0, f"a stored {kind.__name__} record")
+    view = memoryview(record)[_PREFIX.size :]
+    _, length = _PREFIX.unpack_from(record)
+    return msgspec.msgpack.decode(view[:length], type=kind), view[length:]
+
+
+def check_format(version: int, what: str) -> None:
+    if version != FORMAT:
+        raise EngineError(
+            "newer_format",
+            f"{what} has format {version}, and this release reads format {FORMAT}: "
+            "run the release that wrote it, or a later one",
+        )

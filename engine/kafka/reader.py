@@ -1,0 +1,122 @@
+"""Reading committed records from given offsets, outside any consumer group."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Self
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message
+
+from engine.kafka.cluster import REQUEST_S, Cluster, Partition
+
+_FATAL = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._FATAL)
+
+
+class Reader:
+    def __init__(self, cluster: Cluster, starts: Mapping[Partition, int]) -> None:
+        self._cluster = cluster
+        self._positions: dict[Partition, int] = {}
+        self._consumer = cluster.client(
+            Consumer,
+            {
+                "group.id": cluster.group("reader"),
+                "enable.auto.commit": False,
+                "enable.partition.eof": True,
+                "isolation.level": "read_committed",
+                "auto.offset.reset": "earliest",
+                "fetch.wait.max.ms": 200,
+                "fetch.queue.backoff.ms": 10,
+                "queued.max.messages.kbytes": 16_384,
+            },
+        )
+        for topic in {partition.topic for partition in starts}:
+            self._consumer.list_topics(cluster.name(topic), timeout=REQUEST_S)
+        self.seek(starts)
+
+    @classmethod
+    def of(cls, cluster: Cluster, *topics: str, from_start: bool) -> Self:
+        return cls(cluster, cluster.offsets(cluster.partitions(*topics), "start" if from_start else "stable"))
+
+    @property
+    def partitions(self) -> set[Partition]:
+        return set(self._positions)
+
+    def seek(self, starts: Mapping[Partition, int]) -> None:
+        """Read just these partitions, from these offsets."""
+        self._positions = dict(starts)
+        self._consumer.assign([self._cluster.at(partition, offset) for partition, offset in starts.items()])
+
+    def poll(self, wait_s: float = 0, most: int = 10_000) -> list[Message]:
+        """What has arrived, waiting for the first record only."""
+        messages = self._consumer.consume(most, 0)
+        if not messages and wait_s and (first := self._consumer.poll(wait_s)) is not None:
+            messages = [first, *self._consumer.consume(most, 0)]
+        if not any(map(Message.error, messages)):
+            return messages
+        for message in filter(Message.error, messages):
+            error = message.error()
+            assert error is not None
+            if error.code() in _FATAL:
+                raise KafkaException(error)
+            if error.code() == KafkaError._PARTITION_EOF:
+                self._positions[self.partition_of(message)] = message.offset() or 0
+        return [message for message in messages if not message.error()]
+
+    def partition_of(self, message: Message) -> Partition:
+        return Partition(self._cluster.short(message.topic() or ""), message.partition() or 0)
+
+    def behind(self, ends: Mapping[Partition, int]) -> dict[Partition, int]:
+        """How many offsets are left before each end, for the partitions that have any."""
+        unsure = [partition for partition, end in ends.items() if self._positions[partition] < end]
+        if not unsure:
+            return {}
+        for partition, at in zip(
+            unsure, self._consumer.position(list(map(self._cluster.at, unsure))), strict=True
+        ):
+            self._positions[partition] = max(self._positions[partition], at.offset)
+        return {p: ends[p] - self._positions[p] for p in unsure if self._positions[p] < ends[p]}
+
+    def until(self, ends: Mapping[Partition, int], patience_s: float = 15) -> Iterator[list[Message]]:
+        """Batches of records, up to the ends and perhaps beyond."""
+        deadline = time.monotonic() + patience_s
+        while left := self.behind(ends):
+            if messages := self.poll(0.01):
+                yield messages
+                deadline = time.monotonic() + patience_s
+            elif time.monotonic() > deadline:
+                names = ", ".join(self._cluster.name(str(partition)) for partition in left)
+                raise TimeoutError(
+                    f"could not read {names} to the end: the broker is away or a transaction hangs"
+                )
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def read_all(cluster: Cluster, *topics: str) -> Iterator[Message]:
+    """Every committed record that the topics hold now."""
+    ends = cluster.offsets(cluster.partitions(*topics), "stable")
+    with Reader.of(cluster, *topics, from_start=True) as reader:
+        for messages in reader.until(ends):
+            yield from (m for m in messages if (m.offset() or 0) < ends[reader.partition_of(m)])
+
+
+def read_last(cluster: Cluster, partition: Partition, *, settled: bool = False) -> bytes | None:
+    """The value of a partition's last committed record. `settled` waits for open transactions to end."""
+    start = cluster.offsets([partition], "start")[partition]
+    ends = cluster.offsets([partition], "end" if settled else "stable")
+    look_back, last = 16, None
+    while start < ends[partition]:
+        first = max(start, ends[partition] - look_back)
+        with Reader(cluster, {partition: first}) as reader:
+            for messages in reader.until(ends):
+                last = messages[-1].value()
+        if last is not None or first == start:
+            break
+        look_back *= 16
+    return last

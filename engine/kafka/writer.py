@@ -1,0 +1,119 @@
+"""Writing to Kafka: plainly, or in a fenced transaction. Both return only once the broker has it all."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import repeat
+from typing import Any, NamedTuple
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
+
+from engine.kafka.cluster import Cluster, Partition
+from engine.kafka.topics import RECORD_BYTES
+
+WRITE_S = 10.0
+"""How long a write may take, and how long a dead worker's open transaction can hold up readers."""
+
+Headers = list[tuple[str, Any]]
+
+_SETTINGS = {
+    "enable.idempotence": True,
+    "acks": "all",
+    "partitioner": "murmur2_random",
+    "message.max.bytes": RECORD_BYTES,
+    "batch.size": 900_000,
+    "queue.buffering.max.messages": 0,
+    "linger.ms": 5,  # flushing overrides it
+    "retry.backoff.ms": 2,  # a transaction often starts before the broker has finished the last one
+    "retry.backoff.max.ms": 200,
+    "topic.metadata.refresh.interval.ms": 30_000,
+}
+
+
+class Records(NamedTuple):
+    """Records for one topic."""
+
+    topic: str
+    values: Sequence[bytes | None]
+    keys: Sequence[bytes | str | None] | None = None
+    headers: Sequence[Headers | None] | None = None
+    partition: int = -1
+    receipts: list[Message] | None = None
+    """If given, it receives each record as the broker stored it, with its offset and time."""
+
+
+class Writer:
+    """Threads may share one."""
+
+    def __init__(self, cluster: Cluster, **settings: object) -> None:
+        self._cluster = cluster
+        own = {name.replace("_", "."): value for name, value in settings.items()}
+        self._producer = cluster.client(
+            Producer, {**_SETTINGS, "message.timeout.ms": int(WRITE_S * 1000), **own}
+        )
+
+    def send(self, *batches: Records) -> None:
+        errors: list[KafkaError] = []
+        self._produce(batches, errors)
+        if self._producer.flush(WRITE_S + 2):
+            errors.append(KafkaError(KafkaError._TIMED_OUT, "the broker did not acknowledge in time"))
+        if errors:
+            raise KafkaException(errors[0])
+
+    def _produce(self, batches: Iterable[Records], errors: list[KafkaError] | None) -> None:
+        produce = self._producer.produce
+        for batch in batches:
+            name, partition = self._cluster.name(batch.topic), batch.partition
+            report = None if errors is None and batch.receipts is None else _reporter(errors, batch.receipts)
+            rows = zip(batch.values, batch.keys or repeat(None), strict=False)
+            if batch.headers is None:
+                for value, key in rows:
+                    produce(name, value, key, partition, report)
+            else:
+                for (value, key), headers in zip(rows, batch.headers, strict=True):
+                    produce(name, value, key, partition, report, headers=headers)
+
+
+class Transactor(Writer):
+    """The one writer under its name: making it fences every earlier one and aborts what they left open.
+
+    After any error, drop it, make another, and read back what was committed.
+    """
+
+    def __init__(self, cluster: Cluster, name: str, topics: Iterable[str] = (), **settings: object) -> None:
+        timeout_ms = int(WRITE_S * 1000)
+        super().__init__(
+            cluster, transactional_id=cluster.name(name), transaction_timeout_ms=timeout_ms, **settings
+        )
+        for topic in topics:  # or the first write waits up to a second for the topic's metadata
+            self._producer.list_topics(cluster.name(topic), timeout=WRITE_S)
+        self._producer.init_transactions(WRITE_S)
+
+    def commit(self, *batches: Records, consumed: tuple[str, Partition, int] | None = None) -> None:
+        """Write all or nothing. `consumed` is a role's next offset in a partition, committed with the rest."""
+        self._producer.begin_transaction()
+        self._produce(batches, None)
+        if consumed:
+            role, partition, offset = consumed
+            group = _group_metadata(self._cluster, role)
+            self._producer.send_offsets_to_transaction([self._cluster.at(partition, offset)], group, WRITE_S)
+        self._producer.commit_transaction(WRITE_S)
+
+
+def _reporter(errors: list[KafkaError] | None, receipts: list[Message] | None) -> Any:
+    def report(error: KafkaError | None, message: Message) -> None:
+        if error is not None and errors is not None:
+            errors.append(error)
+        elif receipts is not None:
+            receipts.append(message)
+
+    return report
+
+
+@cache
+def _group_metadata(cluster: Cluster, role: str) -> Any:
+    """That of a consumer that never joins: the transactional id does the fencing, not the group."""
+    consumer = cluster.client(Consumer, {"group.id": cluster.group(role), "enable.auto.commit": False})
+    try:
+        return consumer.consumer_group_metadata()
+    finally:
+        consumer.close()

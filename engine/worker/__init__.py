@@ -1,0 +1,1 @@
+"""The worker: its processes, its folder and its health."""

@@ -1,0 +1,68 @@
+"""Prometheus metrics. The worker's processes share them through files, which the web process reads."""
+
+import os
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, multiprocess
+from prometheus_client.registry import REGISTRY
+
+_SECONDS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 30, 300)
+
+READY = Gauge(
+    "engine_ready", "1 while the role owns its share and works on it", ["role"], multiprocess_mode="min"
+)
+BROKER_UP = Gauge("engine_broker_up", "1 while the role reaches Kafka", ["role"], multiprocess_mode="min")
+LAG = Gauge(
+    "engine_lag_records", "Records left in this worker's partitions", ["topic"], multiprocess_mode="sum"
+)
+STALLED = Gauge(
+    "engine_stalled_partitions", "Partitions that keep failing", ["role"], multiprocess_mode="sum"
+)
+BELIEFS_AGE = Gauge(
+    "engine_beliefs_age_seconds",
+    "How far the beliefs are behind the clock; 0 unless this worker runs the belief agent",
+    multiprocess_mode="sum",
+)
+UNLEARNED = Gauge(
+    "engine_unlearned_responses",
+    "Late and orphan responses; 0 unless this worker runs the belief agent",
+    ["kind"],
+    multiprocess_mode="sum",
+)
+EVENTS = Counter("engine_events", "Impressions and responses taken in", ["topic"])
+REPEATS = Counter("engine_repeats", "Events that added nothing, and outbound decisions given again", ["kind"])
+DEAD_LETTERS = Counter("engine_dead_letters", "Refused messages", ["reason"])
+DECISIONS = Counter("engine_decisions", "Decisions made", ["path"])
+EMPTY_DECISIONS = Counter("engine_empty_decisions", "Decisions without an action", ["reason"])
+LATENCY = Histogram(
+    "engine_decision_seconds",
+    "From the arrival of a batch's oldest request to its decision",
+    ["path"],
+    buckets=_SECONDS,
+)
+
+
+def registry() -> CollectorRegistry:
+    """The metrics of all the worker's processes."""
+    if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+        return REGISTRY
+    everything = CollectorRegistry()
+    multiprocess.MultiProcessCollector(everything)  # type: ignore[no-untyped-call]
+    return everything
+
+
+def not_ready(roles: list[str]) -> dict[str, str]:
+    """Why each role that is not ready is not."""
+    values = {
+        (sample.name, sample.labels.get("role")): sample.value
+        for metric in registry().collect()
+        for sample in metric.samples
+    }
+    causes = {}
+    for role in roles:
+        if values.get(("engine_broker_up", role)) == 0:
+            causes[role] = "waiting for the broker"
+        elif values.get(("engine_stalled_partitions", role)):
+            causes[role] = "a partition keeps failing; the log names it"
+        elif not values.get(("engine_ready", role)):
+            causes[role] = "joining its group"
+    return causes

@@ -1,0 +1,56 @@
+"""One role's process: which agents it runs, and how it stops."""
+
+import asyncio
+import contextlib
+from functools import partial
+
+from engine.agents.belief import BeliefAgent
+from engine.agents.decision import Deciding, DecisionAgent
+from engine.agents.host import Host
+from engine.agents.intake import IntakeAgent, Journal
+from engine.agents.ledger import LedgerAgent
+from engine.agents.maturity import MaturityAgent
+from engine.agents.outbound import OutboundAgent
+from engine.agents.puts import PutsAgent
+from engine.config import Config, Role
+from engine.kafka.cluster import Cluster
+from engine.streaming.app import Agents, App
+from engine.streaming.table import PagedTable
+from engine.worker.folder import Folder
+from engine.worker.health import Health
+
+_FINISH_S, _LEAVE_S = 2.0, 3.0
+
+
+async def serve(role: Role, config: Config, folder: Folder, stopping: asyncio.Event) -> None:
+    cluster = Cluster(config.bootstrap_server, config.prefix, config.kafka)
+    host = Host(cluster, folder, role)
+    app = App(cluster, role, host.cache_of("belief-state"))
+    app.spawn(host.follow())
+    app.spawn(Health(app, role).run())
+    app.serve(_agents(role, host, app))
+
+    await asyncio.wait([app.failed, asyncio.create_task(stopping.wait())], return_when="FIRST_COMPLETED")
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_LEAVE_S):
+            await app.leave(0 if app.failed.done() else _FINISH_S)
+    if app.failed.done():
+        raise app.failed.result()
+
+
+def _agents(role: Role, host: Host, app: App) -> Agents:
+    if role == "decide":
+        return {"requests": partial(DecisionAgent, host, Deciding(host))}
+    if role == "outbound":
+        return {"outbound": partial(OutboundAgent, host, Deciding(host))}
+    journal = Journal(host)
+    app.spawn(journal.beat())
+    host.on_change = lambda: app.wake("entries")
+    return {
+        "actions": partial(PutsAgent, host),
+        "impressions": partial(IntakeAgent, host, journal),
+        "responses": partial(IntakeAgent, host, journal),
+        "journal": partial(LedgerAgent, host),
+        "entries": partial(BeliefAgent, host, PagedTable(app, "belief-state")),
+        "beliefs": partial(MaturityAgent, host),
+    }

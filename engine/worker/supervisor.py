@@ -1,0 +1,134 @@
+"""`engine worker`: one process for each role, so that no role's work delays another's.
+
+They live and die together: when one ends, the worker ends, and restarting it is the operator's tool's job.
+"""
+
+import asyncio
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from functools import partial
+from multiprocessing.connection import wait
+from multiprocessing.synchronize import Event
+from typing import Any
+
+import structlog
+import uvloop
+
+from engine.config import Config
+from engine.errors import EngineError
+from engine.kafka import topics
+from engine.kafka.cluster import Cluster, explained
+from engine.kafka.mirror import Mirror
+from engine.kafka.writer import Writer
+from engine.worker import logs
+from engine.worker.folder import Folder
+
+log = structlog.get_logger()
+
+Job = Callable[[asyncio.Event], Coroutine[Any, Any, None]]
+
+_STOP_S = 4.0
+
+
+def run(config: Config, stop_with_stdin: bool) -> int:
+    """Run until a signal, a failure or, if asked, the end of standard input, and return the exit status."""
+    logs.configure(config.log_level)
+    folder = Folder(config.data_dir, config.prefix)
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(folder.emptied("metrics"))
+    jobs = _jobs(config, folder)
+
+    # Forked after the imports and before any Kafka client, since threads do not survive a fork.
+    fork = multiprocessing.get_context("fork")
+    prepared, lifeline = fork.Event(), os.pipe()
+    gc.freeze()
+    children = [
+        fork.Process(target=_child, args=(job, prepared, lifeline), name=name) for name, job in jobs.items()
+    ]
+    for child in children:
+        child.start()
+    try:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with explained():
+            _prepare(config)
+        prepared.set()
+        ended = wait([child.sentinel for child in children] + ([0] if stop_with_stdin else []))
+        first = next((child for child in children if child.sentinel in ended), None)
+        if first is None:
+            return 0
+        first.join()
+        if first.exitcode:
+            log.error("worker_failed", role=first.name, status=first.exitcode)
+        return 1 if first.exitcode else 0
+    except KeyboardInterrupt:
+        return 0
+    finally:
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, signal.SIG_IGN)
+        deadline = time.monotonic() + _STOP_S
+        for child in children:
+            child.terminate()
+        for child in children:
+            child.join(max(deadline - time.monotonic(), 0))
+            child.kill()
+
+
+def _jobs(config: Config, folder: Folder) -> dict[str, Job]:
+    # Imported only now: prometheus_client reads its folder's name when it is imported.
+    from engine.worker.role import serve
+
+    jobs: dict[str, Job] = {role: partial(serve, role, config, folder) for role in config.roles}
+    if config.http_port is not None:
+        from engine.web.server import web_job
+
+        jobs["web"] = web_job(config)
+    return jobs
+
+
+def _prepare(config: Config) -> None:
+    cluster = Cluster(config.bootstrap_server, config.prefix, config.kafka)
+    topics.create_missing(cluster, config.layout)
+    topics.check(cluster)
+    mirror = Mirror(cluster)
+    try:
+        mirror.agree(Writer(cluster), config.shared)
+    finally:
+        mirror.close()
+    log.info("starting", prefix=config.prefix, roles=config.roles, policy=mirror.catalogue.settings.policy)
+
+
+def _child(job: Job, prepared: Event, lifeline: tuple[int, int]) -> None:
+    def die_with_parent() -> None:
+        os.read(lifeline[0], 1)
+        os._exit(1)
+
+    async def main() -> None:
+        stopping = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
+        status = 1
+        try:
+            await job(stopping)
+            status = 0
+        except EngineError as error:
+            log.error(error.code, detail=str(error))
+        except OSError as error:
+            log.error("disk" if error.filename else "system", detail=str(error))
+        except BaseException:
+            log.exception("crashed")
+        finally:
+            os._exit(status)  # abandoned Kafka calls would hold up an orderly exit
+
+    os.close(lifeline[1])
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=die_with_parent, daemon=True).start()
+    structlog.contextvars.bind_contextvars(role=multiprocessing.current_process().name)
+    # Batches make many short-lived objects and no cycles; threads hand over often and briefly.
+    gc.set_threshold(200_000, 20, 20)
+    sys.setswitchinterval(0.001)
+    prepared.wait()
+    uvloop.run(main())
