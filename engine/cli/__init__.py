@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from engine.cli import actions, broker, campaign, imports, lift, send, worker
+from engine.cli import actions, broker, campaign, imports, lift, send, simulate, worker
 from engine.errors import EngineError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(broker.broker)
 app.command()(worker.worker)
+app.command()(simulate.simulate)
 app.command()(lift.lift)
 app.add_typer(actions.app, name="actions")
 app.command()(send.send)

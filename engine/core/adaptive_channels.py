@@ -1,8 +1,10 @@
 """Sums over each channel's actions, so that many channels are worked on at once."""
 
+from typing import cast
+
 import numpy as np
 
-from engine.core.arrays import Floats, Ints
+from engine.core.arrays import A, Floats, Ints
 
 
 class Channels:
@@ -16,8 +18,11 @@ class Channels:
     def sum(self, by_action: Floats) -> Floats:
         return np.add.reduceat(by_action, self._starts, axis=-1)
 
-    def spread(self, by_channel: Floats) -> Floats:
-        return by_channel.repeat(self._sizes, axis=-1)
+    def max(self, by_action: Floats) -> Floats:
+        return np.maximum.reduceat(by_action, self._starts, axis=-1)
+
+    def spread(self, by_channel: A) -> A:
+        return cast(A, by_channel.repeat(self._sizes, axis=-1))
 
     def total(self, by_action: Floats) -> Floats:
         """For each action, the sum over its channel."""

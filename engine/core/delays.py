@@ -1,9 +1,10 @@
 """How much of its response an impression has had time to get.
 
 An impression of age t counts as F(t) of a trial, where F is the share of positives that arrive by that age
-(Chapelle 2014). F is learned: a delay bin's share is its positives over those expected of the impressions
-that are old enough to have passed it, so young impressions do not make delays look short. Each action has its
-own F, shrunk towards its channel's.
+(Chapelle 2014). Each action's F is learned, and shrunk towards its channel's.
+
+When a channel's positives stop altogether, a late feed is likelier than the death of its actions. Ages are then
+measured to the last positive, and the impressions since are set aside as *silent*.
 """
 
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from engine.core.history import DELAY_EDGES_MS, Past
 
 _CHANNEL_POSITIVES = 30.0
 """An action's own delays weigh as much as its channel's once it has this many positives."""
+_SILENCE = 5.0
+"""Positives that must fail to arrive before a feed counts as late."""
 _BIN_RATIO = 2 ** (1 / 3)
 _TINY = 1e-12
 
@@ -25,47 +28,94 @@ class Ripeness(NamedTuple):
     """F, bucket by action."""
     doubt: Floats
     """The variance of F's relative error: neither ages nor delays are stored exactly."""
+    silent: Floats
+    """By action, the trials that were set aside."""
     unseen: Floats
     """By action, how far the rate may yet grow, as a factor, through delays longer than any age so far."""
 
 
 def ripeness(past: Past, channels: Channels, window_ms: Ints, pending: Floats, now_ms: int) -> Ripeness:
     bins = np.flatnonzero(past.delays.any(axis=1))
-    if not pending.any() or not len(bins):
-        return Ripeness(np.ones_like(past.shown), np.zeros_like(past.shown), np.ones(len(pending)))
-    delays, starts_ms, ends_ms = past.delays[bins], DELAY_EDGES_MS[bins], DELAY_EDGES_MS[bins + 1]
-    ages_ms = now_ms - np.linspace(past.first_ms, past.last_ms, 4)[..., None]
-    passed = _passed(ages_ms, starts_ms, ends_ms).mean(axis=0)
-    in_window = _passed(window_ms[:, None] * _BIN_RATIO, starts_ms, ends_ms).T
-    exposed = passed.T @ past.shown * in_window
-
-    positives = delays.sum(axis=0)
-    pooled = channels.total(delays)
-    shape = pooled / (pooled.sum(axis=0) + _TINY)
-    for _ in range(2):
-        trials = (shape * exposed).sum(axis=0) + _TINY
-        usual = channels.total(positives) / channels.total(trials)
-        expected = exposed * ((positives + 2) / (trials + 2 / (usual + _TINY)))
-        shape = pooled / (channels.total(expected) + 1)
-        shape /= shape.sum(axis=0) + _TINY
-    shape = (delays + _CHANNEL_POSITIVES * shape) / (expected + _CHANNEL_POSITIVES) * in_window
-    shape /= shape.sum(axis=0) + _TINY
+    nothing = np.zeros(len(pending))
+    if not len(bins):
+        return Ripeness(np.ones_like(past.shown), np.zeros_like(past.shown), nothing, nothing + 1)
+    bins = np.arange(bins[0], bins[-1] + 1)
+    times_ms = np.linspace(past.first_ms, past.last_ms, 3)[..., None]
+    delays = _Delays(bins, _shares(past, channels, bins, window_ms, now_ms - times_ms))
 
     # Only pending impressions can be unripe: not those that were declined, nor those whose windows closed.
-    waiting = (1 - passed) @ shape
-    unripe = (past.shown - past.positives) * waiting
-    held = np.minimum(pending / (unripe.sum(axis=0) + _TINY), 1)
-    share = 1 - waiting * held
-    oldest = _passed(ages_ms[0] * _BIN_RATIO, starts_ms, ends_ms)
-    youngest = _passed(ages_ms[-1] / _BIN_RATIO, starts_ms, ends_ms)
-    doubt = ((oldest - youngest) @ shape * held / (share + 0.01)) ** 2 / 24
+    unanswered = past.shown - past.positives
+    waiting, doubt = delays.waiting(now_ms - times_ms)
+    held = np.minimum(pending / ((unanswered * waiting).sum(axis=0) + _TINY), 1)
+    share, doubt = 1 - waiting * held, doubt * held
+
+    answered_ms = channels.spread(np.minimum(channels.max(past.answered_ms.astype(float)), now_ms))
+    rate = past.positives.sum(axis=0) / ((past.shown * share).sum(axis=0) + 1)
+    waited, doubted = delays.waiting(answered_ms - times_ms)
+    missed = (unanswered * np.maximum(waited - waiting, 0)).sum(axis=0) * rate
+    all_missed = channels.total(missed)
+    # Once its windows have closed, only other actions' silence can excuse an action's own.
+    excused = np.where(
+        all_missed - channels.spread(channels.max(missed)) > _SILENCE / 2,
+        1,
+        np.minimum(pending / ((unanswered * waited).sum(axis=0) + _TINY), 1),
+    )
+    late = all_missed > _SILENCE
+    skipped = np.maximum(share - (1 - waited * excused), 0) * late
+    share, doubt = share - skipped, np.where(late, doubted, doubt)
 
     # If positives still came in at the greatest age seen, they may go on at that pace until the window ends.
-    age_ms = ((channels.total(past.shown) > 0) * ages_ms[0]).max(axis=0) + 1
-    lately = (shape * (ends_ms[:, None] > np.maximum(age_ms / 2, 1))).sum(axis=0)
-    return Ripeness(share, doubt, 1 + lately * np.maximum(window_ms / age_ms - 1, 0) * (pending > 0))
+    age_ms = ((channels.total(past.shown) > 0) * (now_ms - times_ms[0])).max(axis=0) + 1
+    lately = delays.beyond(age_ms[None] / 2)[0]
+    unseen = 1 + lately * np.maximum(window_ms / age_ms - 1, 0) * (pending > 0)
+    return Ripeness(share, (doubt / (share + 0.01)) ** 2 / 24, (unanswered * skipped).sum(axis=0), unseen)
 
 
-def _passed(ages_ms: Floats, starts_ms: Floats, ends_ms: Floats) -> Floats:
-    """The share of each delay bin that lies at or before each age."""
-    return np.minimum(np.maximum((ages_ms + 1 - starts_ms) / (ends_ms - starts_ms), 0), 1)
+class _Delays:
+    """Each action's distribution of delays."""
+
+    def __init__(self, bins: Ints, shares: Floats) -> None:
+        self._edges_ms = DELAY_EDGES_MS[bins[0] : bins[-1] + 2]
+        self._shares = np.concatenate([shares, np.zeros_like(shares[:1])])
+        self._beyond = np.cumsum(self._shares[::-1], axis=0)[::-1]
+
+    def beyond(self, ages_ms: Floats) -> Floats:
+        """The share of positives that come later than each age. The last axis is the actions, or has length 1."""
+        places = np.interp(ages_ms + 1, self._edges_ms, np.arange(len(self._edges_ms)))
+        bins, actions = places.astype(np.int64), self._shares.shape[1]
+        cells = bins * actions + np.arange(actions)
+        share: Floats = self._beyond.take(cells) - (places - bins) * self._shares.take(cells)
+        return share
+
+    def waiting(self, ages_ms: Floats) -> tuple[Floats, Floats]:
+        """From each bucket's greatest, middle and least age: the share still to come, and its range."""
+        young = ages_ms[2].min(axis=1) < self._edges_ms[-1] * _BIN_RATIO
+        oldest, middle, youngest = ages_ms[:, young]
+        waiting, span = np.zeros((2, len(young), self._shares.shape[1]))
+        quarter = (oldest - youngest) / 3
+        waiting[young] = self.beyond(np.stack([middle + quarter, middle, middle - quarter])).mean(axis=0)
+        span[young] = self.beyond(youngest / _BIN_RATIO) - self.beyond(oldest * _BIN_RATIO)
+        return waiting, span
+
+
+def _shares(past: Past, channels: Channels, bins: Ints, window_ms: Ints, ages_ms: Floats) -> Floats:
+    """The share of each action's positives that falls in each delay bin.
+
+    A bin's positives are divided by those expected of the impressions that are old enough to have passed it,
+    so that young impressions do not make delays look short.
+    """
+    starts_ms, widths_ms = DELAY_EDGES_MS[bins], np.diff(DELAY_EDGES_MS)[bins]
+    passed = np.clip((ages_ms + 1 - starts_ms) / widths_ms, 0, 1).mean(axis=0)
+    in_window = starts_ms[:, None] <= window_ms
+    exposed, delays = passed.T @ past.shown * in_window, past.delays[bins]
+    positives, pooled = delays.sum(axis=0), channels.sum(delays)
+    shares = channels.spread(pooled / (pooled.sum(axis=0) + _TINY))
+    for _ in range(2):
+        trials = (shares * exposed).sum(axis=0) + _TINY
+        usual = channels.total(positives) / channels.total(trials)
+        expected = exposed * ((positives + 2) / (trials + 2 / (usual + _TINY)))
+        shares = pooled / (channels.sum(expected) + 1)
+        shares = channels.spread(shares / (shares.sum(axis=0) + _TINY))
+    own: Floats = (delays + _CHANNEL_POSITIVES * shares) / (expected + _CHANNEL_POSITIVES) * in_window
+    own /= own.sum(axis=0) + _TINY
+    return own

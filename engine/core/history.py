@@ -37,6 +37,8 @@ class Past(NamedTuple):
     scored_positives: Floats
     delays: Floats
     """Positives, delay bin by action."""
+    answered_ms: Ints
+    """By action, the time of the latest positive."""
 
 
 class History:
@@ -45,6 +47,7 @@ class History:
         self._last_ms: Ints = np.full(_BUCKETS, -1)
         self._sums: Floats = np.zeros((_BUCKETS, 2, 0))  # the sums of scores join with the first score
         self._delays = np.zeros((len(DELAY_EDGES_MS) - 1, 0), np.int32)
+        self._answered_ms: Ints = np.zeros(0, np.int64)
         self.revisions: Ints = np.zeros(0, np.int64)
         """By slot, a number that grows with each entry. It is not stored."""
 
@@ -73,7 +76,9 @@ class History:
         if scored.any():
             np.add.at(sums, cells[scored] + _SCORES * room, signs[scored] * scores[scored])
             np.add.at(sums, cells[positive] + _SCORED_POSITIVES * room, signs[positive] * scored[positive])
-        bins = np.searchsorted(DELAY_EDGES_MS[1:-1], entries["delay_ms"][positive], side="right")
+        delays_ms = entries["delay_ms"][positive]
+        np.maximum.at(self._answered_ms, slots[positive], times_ms[positive] + delays_ms.astype(np.int64))
+        bins = np.searchsorted(DELAY_EDGES_MS[1:-1], delays_ms, side="right")
         np.add.at(self._delays.reshape(-1), bins * room + slots[positive], signs[positive].astype(np.int32))
 
     def of(self, slots: Ints) -> Past:
@@ -87,7 +92,8 @@ class History:
         last_ms = np.maximum(self._last_ms[buckets], 0)
         first_ms = np.minimum(self._first_ms[buckets], last_ms)
         delays = np.maximum(self._delays.take(slots, axis=1), 0.0)
-        return Past(first_ms, last_ms, shown, np.minimum(positives, shown), scores, scored_positives, delays)
+        tables = shown, np.minimum(positives, shown), scores, scored_positives, delays
+        return Past(first_ms, last_ms, *tables, self._answered_ms[slots])
 
     def dump(self) -> dict[str, NDArray[Any]]:
         used = self._used()
@@ -97,6 +103,7 @@ class History:
             "last_ms": self._last_ms[used],
             "sums": self._sums[used, :, :actions],
             "delays": self._delays[:, :actions],
+            "answered_ms": self._answered_ms[:actions],
         }
 
     def load(self, arrays: dict[str, NDArray[Any]]) -> None:
@@ -106,6 +113,7 @@ class History:
         self._sums = np.zeros((_BUCKETS, *sums.shape[1:]))
         self._first_ms[buckets], self._last_ms[buckets], self._sums[buckets] = first_ms, last_ms, sums
         self._delays = np.array(arrays["delays"], order="C")
+        self._answered_ms = np.array(arrays["answered_ms"])
         self.revisions = np.full(sums.shape[2], self.revisions.max(initial=0) + 1)
 
     def _used(self) -> list[int]:
@@ -122,6 +130,7 @@ class History:
         sums[used, :old_kinds, :old_room] = self._sums[used]
         self._sums = sums
         self._delays = np.pad(self._delays, ((0, 0), (0, room - old_room)))
+        self._answered_ms = np.pad(self._answered_ms, (0, room - old_room))
         self.revisions = np.pad(self.revisions, (0, room - old_room))
 
     def _coarsen(self, latest_ms: int) -> None:

@@ -1,0 +1,77 @@
+"""The real `Engine` as a world's player: every request, impression and response goes through it."""
+
+import numpy as np
+
+from engine.core.arrays import Ints
+from engine.core.messages import Action, Impression, Request, Response
+from engine.embedded import Engine
+from engine.simulation.world import Positive, World
+
+_START_MS = 1_767_225_600_000
+_CHANNEL = "simulated"
+
+
+class EnginePlayer:
+    """Decides each step whole, before any of its impressions is recorded. The same customers come every step."""
+
+    def __init__(self, world: World, policy: str) -> None:
+        scenario = world.scenario
+        self._world = world
+        self._now_ms = _START_MS - scenario.window_ms - scenario.step_ms
+        # No id is ever sent twice, so short memories change nothing and keep long runs small.
+        memory = {"grace": f"{2 * scenario.step_ms + scenario.lag_ms}ms", "repeat_memory": "1s"}
+        settings = memory | scenario.settings | {"policy": policy}
+        self.engine = Engine(seed=world.seed, clock=lambda: self._now_ms, **settings)
+        self._numbers = {name: number for number, name in enumerate(world.names)}
+        self._live = np.zeros(len(world.names), bool)
+        self._customers: dict[int, tuple[Ints, Ints]] = {}
+        self._record_history()
+
+    def offer(self, step: int, positives: list[Positive]) -> Ints:
+        world, scenario = self._world, self._world.scenario
+        self._now_ms = _START_MS + step * scenario.step_ms
+        self.engine.record_responses(map(self._response, positives))
+        for action in np.flatnonzero(world.live[step] != self._live).tolist():
+            self._put(action, "active" if world.live[step, action] else "retired")
+        self._live = world.live[step]
+        self.engine.sync()
+
+        request_id, customers = str(step), map(str, range(world.requests[step]))
+        decisions = self.engine.decide([Request(request_id, customer, _CHANNEL) for customer in customers])
+        shown = [
+            Impression(request_id, d.customer_id, d.actions[0].action_id) for d in decisions if d.actions
+        ]
+        self.engine.record_impressions(shown)
+
+        actions = np.array([self._numbers[str(impression.action_id)] for impression in shown], np.int64)
+        counts = np.bincount(actions, minlength=len(world.names))
+        served = np.flatnonzero([bool(decision.actions) for decision in decisions])
+        self._customers[step] = served[np.argsort(actions)], np.cumsum(counts) - counts
+        self._customers.pop(step - 1 - (scenario.window_ms + scenario.lag_ms) // scenario.step_ms, None)
+        return counts
+
+    def _response(self, positive: Positive) -> Response:
+        step, action, nth, delay_ms = positive
+        customers, firsts = self._customers[step]
+        time_ms = _START_MS + step * self._world.scenario.step_ms + delay_ms
+        customer = int(customers[firsts[action] + nth])
+        return Response(step, customer, self._world.names[action], "positive", time_ms)
+
+    def _put(self, action: int, status: str) -> None:
+        scenario, kind, name = self._world.scenario, self._world.kinds[action], self._world.names[action]
+        window = f"{scenario.window_ms}ms"
+        self.engine.put_actions(
+            [Action(name, _CHANNEL, scenario.direction, status, window, kind.prior, value=kind.value)]
+        )
+
+    def _record_history(self) -> None:
+        for action, (name, kind) in enumerate(zip(self._world.names, self._world.kinds, strict=True)):
+            if kind.history:
+                self._put(action, "paused")
+                self.engine.record_impressions(
+                    Impression("history", customer, name) for customer in range(kind.history.impressions)
+                )
+                self.engine.record_responses(
+                    Response("history", customer, name, "positive")
+                    for customer in range(kind.history.positives)
+                )

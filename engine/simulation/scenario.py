@@ -1,0 +1,157 @@
+"""A scenario: the TOML description of a made-up world. `docs/learning.md` explains each field."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from engine.core.messages import Amount, Duration, Id, Prior, Share
+from engine.core.settings import Policy, Settings
+from engine.core.times import duration_ms
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
+
+_MAX_STEPS = 100_000
+_MAX_CELLS = 5_000_000
+_MAX_FILE_BYTES = 4_000_000
+_MAX_YEARS = 100
+
+Step = Annotated[int, Meta(ge=-_MAX_STEPS, le=_MAX_STEPS)]
+Steps = Annotated[int, Meta(ge=1, le=_MAX_STEPS)]
+Sigma = Annotated[float, Meta(ge=0, le=5)]
+Volume = Annotated[int, Meta(ge=0, le=1_000_000)]
+
+
+class Delay(Struct, forbid_unknown_fields=True, frozen=True):
+    """A log-normal wait for each positive, cut off at the response window."""
+
+    median: Duration = "0s"
+    sigma: Sigma = 1.0
+
+
+class Change(Struct, forbid_unknown_fields=True, frozen=True):
+    step: Annotated[int, Meta(ge=0, le=_MAX_STEPS)]
+    rate: Share
+
+
+class Record(Struct, forbid_unknown_fields=True, frozen=True):
+    """What an action had gathered before the first step."""
+
+    impressions: Volume
+    positives: Volume
+
+
+class Actions(Struct, forbid_unknown_fields=True, frozen=True):
+    """One action, or `count` of a kind."""
+
+    action_id: Id
+    rate: Share
+    spread: Sigma = 0.0
+    count: Annotated[int, Meta(ge=1, le=10_000)] = 1
+    value: Amount = 1.0
+    prior: Prior | None = None
+    starts: Step = 0
+    every: Annotated[int, Meta(ge=0, le=_MAX_STEPS)] = 0
+    lasts: Steps = 2 * _MAX_STEPS
+    changes: list[Change] = []
+    delay: Delay | None = None
+    history: Record | None = None
+
+    @property
+    def names(self) -> list[str]:
+        if self.count == 1:
+            return [str(self.action_id)]
+        return [f"{self.action_id}-{number + 1}" for number in range(self.count)]
+
+
+class Swing(Struct, forbid_unknown_fields=True, frozen=True):
+    """A movement of the logarithm of a rate."""
+
+    size: Sigma
+    steps: Steps
+
+
+class Drift(Struct, forbid_unknown_fields=True, frozen=True):
+    redraw_every: Steps | None = None
+    half_life: Steps | None = None
+    season: Swing | None = None
+    tide: Swing | None = None
+    walk: Swing | None = None
+
+
+class Scenario(Struct, forbid_unknown_fields=True, frozen=True):
+    steps: Steps
+    requests: Volume | Annotated[list[Volume], Meta(min_length=1)]
+    actions: Annotated[list[Actions], Meta(min_length=1)]
+    description: str = ""
+    step: Duration = "1h"
+    direction: Literal["inbound", "outbound"] = "inbound"
+    response_window: Duration | None = None
+    delay: Delay = Delay()
+    reporting_lag: Duration = "0s"
+    drift: Drift = Drift()
+    policies: Annotated[list[Policy], Meta(min_length=1)] = msgspec.field(
+        default_factory=lambda: ["adaptive", "thompson", "epsilon-greedy"]
+    )
+    runs: Annotated[int, Meta(ge=1, le=10_000)] = 5
+    settings: dict[str, Any] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return [name for kind in self.actions for name in kind.names]
+
+    @property
+    def step_ms(self) -> int:
+        return duration_ms(self.step, "step")
+
+    @property
+    def window_ms(self) -> int:
+        default = "1h" if self.direction == "inbound" else "7d"
+        return duration_ms(self.response_window or default, "response_window")
+
+    @property
+    def lag_ms(self) -> int:
+        return duration_ms(self.reporting_lag, "reporting_lag")
+
+
+def load(name: str) -> Scenario:
+    """A built-in scenario, or the one in the file of that name."""
+    path = BUILT_IN.get(name, Path(name))
+    if not path.is_file():
+        raise ValueError(f"{name!r} is neither a file nor a built-in scenario; `engine simulate` lists those")
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise ValueError(f"a scenario may have {_MAX_FILE_BYTES:,} bytes at most")
+        return checked(tomllib.loads(path.read_text("utf-8-sig")))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ValueError(f"{name}: not UTF-8 TOML: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def checked(fields: dict[str, Any]) -> Scenario:
+    scenario = msgspec.convert(fields, Scenario)
+    if not scenario.step_ms or not scenario.window_ms:
+        raise ValueError("`step` and `response_window` must be longer than zero")
+    if scenario.steps * scenario.step_ms + scenario.lag_ms > _MAX_YEARS * 365 * 86_400_000:
+        raise ValueError(f"`steps` x `step` is more than {_MAX_YEARS} years")
+    if scenario.steps * sum(kind.count for kind in scenario.actions) > _MAX_CELLS:
+        raise ValueError(f"`steps` x actions is more than {_MAX_CELLS:,}; use fewer, longer steps")
+    if len(set(scenario.names)) < len(scenario.names):
+        raise ValueError("two actions have the same `action_id`")
+    if scenario.drift.redraw_every and not any(kind.spread for kind in scenario.actions):
+        raise ValueError("`drift.redraw_every` changes nothing unless some action has a `spread`")
+    if "policy" in scenario.settings:
+        raise ValueError("name the policies in `policies`, not in `settings`")
+    Settings().changed(scenario.settings)
+    for kind in scenario.actions:
+        about = f"action {kind.action_id!r}"
+        if duration_ms((kind.delay or scenario.delay).median, "delay.median") > scenario.window_ms:
+            raise ValueError(f"{about}: `delay.median` is longer than `response_window`")
+        if kind.history and kind.history.positives > kind.history.impressions:
+            raise ValueError(f"{about}: `history` has more positives than impressions")
+        if max([kind.starts, *(change.step for change in kind.changes)]) >= scenario.steps:
+            raise ValueError(f"{about} starts or changes after the last step, which is {scenario.steps - 1}")
+    return scenario
