@@ -10,20 +10,19 @@ from confluent_kafka import Message
 
 from engine.core.arrays import Table
 from engine.core.catalogue import Catalogue
-from engine.core.intake import Kind
+from engine.core.intake import KINDS, Kind
 from engine.core.lift import Lift
 from engine.core.maturity import reach_cap
 from engine.core.messages import Belief, Decision, ReachCap, Request
-from engine.core.progress import SOURCES
 from engine.core.refusals import BadItem
 from engine.core.requests import read_requests
 from engine.core.settings import Settings
 from engine.interface import Interface
 from engine.kafka import exchange, topics
 from engine.kafka.cluster import Cluster, Partition, explained
-from engine.kafka.formats import Report, unpack
+from engine.kafka.formats import BudgetRecord, Report, unpack
 from engine.kafka.mirror import CATALOGUE, Mirror
-from engine.kafka.reader import Reader, read_last
+from engine.kafka.reader import Reader, read_all, read_last
 from engine.kafka.writer import Records, Writer
 
 _SEND_RECORDS = 50_000
@@ -61,7 +60,7 @@ class Client(Interface):
     def sync(self, timeout: float | None = None) -> None:
         timeout_s = self.timeout if timeout is None else timeout
         with self._turn():
-            ends = self.cluster.offsets([*self.cluster.partitions(*SOURCES), *CATALOGUE], "stable")
+            ends = self.cluster.offsets([*self.cluster.partitions(*KINDS), *CATALOGUE], "stable")
             self._await_report(ends, timeout_s)
             deadline = time.monotonic() + timeout_s
             # The report and the beliefs commit together, but each topic shows that at its own moment.
@@ -85,6 +84,10 @@ class Client(Interface):
     def lift(self) -> dict[str, Lift]:
         report = self.report()
         return report.lifts if report else {}
+
+    def catalogue(self) -> Catalogue:
+        """This client's own copy, with every acknowledged put in it. It changes in later calls."""
+        return self._catalogue()
 
     def report(self) -> Report | None:
         """What the published beliefs cover, or `None` if no worker has published any."""
@@ -145,6 +148,13 @@ class Client(Interface):
     def _catalogue(self) -> Catalogue:
         with self._turn():
             return self._mirror.catch_up()
+
+    def _uses(self, action_ids: list[str]) -> dict[str, bytes | None]:
+        with self._turn():
+            latest = {
+                message.key() or b"": message.value() or b"" for message in read_all(self.cluster, "budgets")
+            }
+        return {name.decode(): bytes(unpack(BudgetRecord, value)[1]) for name, value in latest.items()}
 
     def _put(self, values: list[bytes]) -> None:
         receipts: list[Message] = []

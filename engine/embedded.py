@@ -11,6 +11,7 @@ from engine.core.arrays import Table
 from engine.core.beliefs import Beliefs
 from engine.core.catalogue import Catalogue
 from engine.core.commitments import Commitments
+from engine.core.commitments_records import use_keys
 from engine.core.decider import Decider
 from engine.core.intake import ROW, Kind
 from engine.core.lift import Lift, lifts
@@ -79,6 +80,9 @@ class Engine(Interface):
 
     def _catalogue(self) -> Catalogue:
         return self._known
+
+    def _uses(self, action_ids: list[str]) -> dict[str, bytes | None]:
+        return dict(zip(action_ids, self._committed.get(use_keys(action_ids)), strict=True))
 
     def _put(self, values: list[bytes]) -> None:
         with self._lock:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from engine.core import codec
 from engine.core.arrays import Table
+from engine.core.budgets import BudgetUse, budget_uses
 from engine.core.catalogue import Catalogue
 from engine.core.intake import Kind, read_events
 from engine.core.lift import Lift
@@ -81,6 +82,11 @@ class Interface(ABC):
     def lift(self) -> dict[str, Lift]:
         """Model against control, by channel."""
 
+    def budgets(self) -> dict[str, BudgetUse]:
+        """How much each action with a budget has used of it."""
+        catalogue = self._catalogue()
+        return budget_uses(catalogue, self._uses(list(catalogue.slots)), self._now_ms())
+
     @abstractmethod
     def close(self) -> None: ...
 
@@ -109,6 +115,9 @@ class Interface(ABC):
     @abstractmethod
     def _catalogue(self) -> Catalogue:
         """The catalogue, with every acknowledged put in it."""
+
+    @abstractmethod
+    def _uses(self, action_ids: list[str]) -> Mapping[str, bytes | None]: ...
 
     @abstractmethod
     def _put(self, values: list[bytes]) -> None: ...

@@ -13,9 +13,9 @@ from engine.agents.host import Host, now_ms
 from engine.core import codec
 from engine.core.beliefs import Beliefs
 from engine.core.catalogue import Catalogue
+from engine.core.intake import KINDS
 from engine.core.ledger import ENTRY
 from engine.core.lift import lifts
-from engine.core.progress import SOURCES
 from engine.core.tally import Tally
 from engine.errors import EngineError
 from engine.kafka.cluster import Partition
@@ -119,7 +119,7 @@ class BeliefAgent(Agent):
         positions = {partition.topic: {0: end} for partition, end in self._host.ends.items()}
         seen = list(self._state.progress.values())
         if len(seen) == len(self._host.topics["journal"].partitions):
-            for topic in SOURCES:
+            for topic in KINDS:
                 positions[topic] = {
                     number: min(progress.position(topic, mark.topic_id, number) for progress in seen)
                     for number, mark in seen[0].marks.get(topic, {}).items()

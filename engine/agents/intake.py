@@ -9,8 +9,8 @@ from confluent_kafka import KafkaException, Message
 
 from engine.agents.host import Host
 from engine.core.arrays import Ints, Table
-from engine.core.intake import Kind, read_events
-from engine.core.progress import SOURCES, Mark
+from engine.core.intake import KINDS, Kind, read_events
+from engine.core.progress import Mark
 from engine.errors import EngineError
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import JournalHeader, pack
@@ -55,8 +55,8 @@ class Journal:
             return
         # The broker's clock is read first: whatever lies beyond the ends arrived after that reading.
         broker_ms, cluster = self._broker_ms, self._host.cluster
-        sources = await blocking(cluster.describe, SOURCES)
-        for topic in SOURCES:
+        sources = await blocking(cluster.describe, KINDS)
+        for topic in KINDS:
             if topic not in sources or sources[topic].id != self._sources[topic].id:
                 raise EngineError("missing_topic", f"{cluster.name(topic)} was deleted; restart the worker")
         self._sources = sources

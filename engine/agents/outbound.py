@@ -8,6 +8,7 @@ from itertools import chain
 from engine.agents.decision import Deciding, count
 from engine.agents.host import Host, now_ms
 from engine.agents.outbound_log import OutboundLog
+from engine.core.budgets import uses_written
 from engine.core.commitments import Commitments
 from engine.core.decider import Decider
 from engine.core.memory import Memory
@@ -15,7 +16,7 @@ from engine.core.messages import Request
 from engine.core.portions import portions
 from engine.core.requests import encode_decisions, read_requests
 from engine.kafka.cluster import Partition
-from engine.kafka.formats import Parcel, Reply, pack, unpack
+from engine.kafka.formats import BudgetRecord, Parcel, Reply, pack, unpack
 from engine.kafka.parcels import decision_records
 from engine.kafka.writer import Records, Transactor
 from engine.streaming.agent import Agent, Batch, blocking
@@ -53,7 +54,7 @@ class OutboundAgent(Agent):
         self._tidy_at = 0.0
 
     async def open(self) -> int:
-        number, topics = self.partition.number, ("decisions", "commitments", "replies")
+        number, topics = self.partition.number, ("decisions", "commitments", "budgets", "replies")
         transactor = await blocking(
             Transactor, self._host.cluster, f"outbound-{number}", topics, compression_type="lz4"
         )
@@ -112,6 +113,11 @@ class OutboundAgent(Agent):
         values = encode_decisions(decisions)
         correlations = list(chain.from_iterable(p.correlations or [None] * len(p.values) for p in parcels))
         output = [decision_records(decisions, values, correlations), *_replies(parcels[0], values)]
+        if writes:
+            uses = uses_written(decisions, writes)
+            output.append(
+                Records("budgets", [pack(BudgetRecord(), use) for use in uses.values()], list(uses))
+            )
         await self._log.commit(position, writes, *output)
         count(decisions, "outbound", parcels[0].arrivals_ms[0])
         metrics.REPEATS.labels("decision").inc(sum([decision.repeat for decision in decisions]))

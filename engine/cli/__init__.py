@@ -4,7 +4,20 @@ import sys
 
 import typer
 
-from engine.cli import actions, broker, campaign, imports, lift, send, simulate, worker
+from engine.cli import (
+    actions,
+    broker,
+    campaign,
+    dead_letters,
+    demo,
+    imports,
+    lift,
+    send,
+    simulate,
+    status,
+    topics,
+    worker,
+)
 from engine.errors import EngineError
 
 app = typer.Typer(
@@ -16,9 +29,15 @@ app = typer.Typer(
     "Start with `engine demo`. Then run `engine broker` and `engine worker`, and add your own actions with "
     "`engine actions put`.",
 )
+app.command()(demo.demo)
 app.command()(broker.broker)
 app.command()(worker.worker)
 app.command()(simulate.simulate)
+app.command()(status.status)
+app.command()(status.configure)
+app.command()(topics.tail)
+app.command()(topics.topics)
+app.command()(dead_letters.dead_letters)
 app.command()(lift.lift)
 app.add_typer(actions.app, name="actions")
 app.command()(send.send)

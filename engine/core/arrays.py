@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import repeat
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,7 @@ def grown(array: A, length: int) -> A:
     """The array with zeros added along its first axis, up to `length`."""
     if len(array) >= length:
         return array
-    larger = np.zeros_like(array, shape=(length, *array.shape[1:]))
+    larger = cast(A, np.zeros_like(array, shape=(length, *array.shape[1:])))
     larger[: len(array)] = array
     return larger
 
@@ -41,7 +41,8 @@ def grown(array: A, length: int) -> A:
 def rounded_up(times_ms: Ints, spans_ms: Ints) -> Ints:
     """Each time, made later by under 1% of its span, so that nearby times fall together."""
     shift = np.maximum(np.frexp(spans_ms / 100)[1] - 1, 0)
-    return -(-times_ms >> shift) << shift
+    rounded: Ints = -(-times_ms >> shift) << shift
+    return rounded
 
 
 def as_bytes(array: NDArray[Any]) -> list[bytes]:

@@ -95,6 +95,9 @@ class Catalogue:
         slot = self.slots.get(action_id)
         return None if slot is None else self.actions[slot]
 
+    def first_put_ms(self, slot: int) -> int:
+        return self._windows[slot][0][0]
+
     def listed(self, include_retired: bool = False) -> dict[str, Action]:
         return {str(a.action_id): a for a in self.actions if include_retired or a.status != "retired"}
 

@@ -1,7 +1,7 @@
 """Bytes to typed messages and back. Every way into the engine passes through here."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -14,6 +14,8 @@ M = TypeVar("M")
 
 _FRAME_BYTES = 5
 """The Schema Registry frame: a zero byte and a schema id."""
+
+_decoder: Callable[[type], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
 
 
 class Decoded(NamedTuple, Generic[M]):
@@ -84,11 +86,6 @@ def check_nesting(metadata: object) -> None:
             return
         level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
     raise Refused("too_deep", f"`metadata` is nested more than {limits.NESTING} levels deep")
-
-
-@cache
-def _decoder(kind: type[M]) -> msgspec.json.Decoder[M]:
-    return msgspec.json.Decoder(kind)
 
 
 def _explained(error: Exception, value: bytes, max_bytes: int) -> Refused:

@@ -13,6 +13,7 @@ from engine.core.refusals import Refusal, Refused
 from engine.core.times import EARLIEST_MS, epoch_ms, event_time_ms
 
 Kind = Literal["impressions", "responses"]
+KINDS: tuple[Kind, Kind] = ("impressions", "responses")
 
 POSITIVE, NEGATIVE, IMPRESSION = 0, 1, 2
 MODEL, CONTROL, NO_GROUP = 0, 1, 2
@@ -73,7 +74,8 @@ def read_events(kind: Kind, values: Sequence[bytes], arrivals_ms: Ints, catalogu
     refusals = decoded.refusals + [cause.at(int(items[row])) for row, cause in refused.items()]
     if refused:
         good = np.delete(np.arange(len(rows)), list(refused))
-        rows, items, slots, ids, arrivals_ms = (a[good] for a in (rows, items, slots, ids, arrivals_ms))
+        rows, ids = rows[good], ids[good]
+        items, slots, arrivals_ms = items[good], slots[good], arrivals_ms[good]
     rows["slot"] = slots
     rows["id"] = ids + catalogue.columns.hash.take(slots, axis=0)
     # A response does not know its impression's window, so it is remembered for the longest that this can be.

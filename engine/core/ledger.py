@@ -79,8 +79,10 @@ def post(rows: Table, memory: Memory) -> Posting:
 
 def _kinds(states: Table) -> Ints:
     """How many of the three kinds of event each id has had."""
-    shown: Ints = (states["time_ms"] != NEVER).astype(np.int64)
-    return shown + (states["positive_ms"] != NEVER) + (states["no_negative"] == 0)
+    kinds: Ints = (states["time_ms"] != NEVER).astype(np.int64)
+    kinds += states["positive_ms"] != NEVER
+    kinds += states["no_negative"] == 0
+    return kinds
 
 
 def _distinct(ids: Hashes) -> tuple[Ints, Ints]:

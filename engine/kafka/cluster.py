@@ -142,12 +142,24 @@ class Cluster:
         spec = OffsetSpec.earliest() if edge == "start" else OffsetSpec.latest()
         return {partition: found.offset for partition, found in self._list(partitions, spec, edge).items()}
 
+    def offsets_since(self, partitions: list[Partition], time_ms: int) -> dict[Partition, int]:
+        """Each partition's first offset at or after a time; its end if there is none."""
+        ends, found = (
+            self.offsets(partitions, "end"),
+            self._list(partitions, OffsetSpec.for_timestamp(time_ms), "end"),
+        )
+        return {partition: ends[partition] if at.offset < 0 else at.offset for partition, at in found.items()}
+
     def last_arrival_ms(self, topic: str) -> int | None:
         found = self._list(self.partitions(topic), OffsetSpec.max_timestamp(), "end").values()
         return max((item.timestamp for item in found if item.offset >= 0), default=None)
 
     def group(self, role: str) -> str:
         return f"{self.prefix}.{role}"
+
+    def members(self, role: str) -> int:
+        [future] = self.admin.describe_consumer_groups([self.group(role)], request_timeout=REQUEST_S).values()
+        return len(future.result().members)
 
     def committed(
         self, role: str, partitions: list[Partition], *, stable: bool = True

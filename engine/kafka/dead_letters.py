@@ -1,9 +1,10 @@
 """Refused messages: writing them down, and reading them back."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
+from confluent_kafka import Message
 
 from engine.core import codec
 from engine.kafka.cluster import Cluster
@@ -23,6 +24,18 @@ class DeadLetter(NamedTuple):
     partition: int
     offset: int
     arrival_ms: int
+
+    @classmethod
+    def of(cls, message: Message) -> "DeadLetter":
+        headers: dict[str, Any] = dict(message.headers() or ())
+        reason, detail, topic, *numbers = (headers.get(name, b"0").decode() for name in _HEADERS)
+        return cls(message.key(), message.value(), reason, detail, topic, *map(int, numbers))
+
+    def readable(self) -> dict[str, object]:
+        return {
+            name: value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+            for name, value in self._asdict().items()
+        }
 
     def timed(self) -> bytes:
         """The value to send again. An event without a time gets that of its first arrival."""
@@ -54,15 +67,10 @@ def records(letters: Iterable[DeadLetter]) -> Records:
     return Records("dead-letters", values, keys, headers)
 
 
-def read(cluster: Cluster) -> Iterator[DeadLetter]:
+def read(cluster: Cluster, last: int | None = None) -> Iterator[DeadLetter]:
     """Each dead letter once, though a crash may have written it twice."""
     seen: set[int] = set()
-    for message in read_all(cluster, "dead-letters"):
-        found = {name: bytes(value or b"").decode() for name, value in dict(message.headers() or ()).items()}  # type: ignore[arg-type]
-        reason, detail, topic, *numbers = (found.get(name, "0") for name in _HEADERS)
-        partition, offset, arrival_ms = map(int, numbers)
-        if (identity := hash((topic, partition, offset, arrival_ms))) not in seen:
+    for letter in map(DeadLetter.of, read_all(cluster, "dead-letters", last=last)):
+        if (identity := hash(letter[4:])) not in seen:
             seen.add(identity)
-            yield DeadLetter(
-                message.key(), message.value(), reason, detail, topic, partition, offset, arrival_ms
-            )
+            yield letter

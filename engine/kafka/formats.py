@@ -94,6 +94,10 @@ class Commitment(Struct, array_like=True):
     forget_ms: bytes = b""
 
 
+class BudgetRecord(Struct, array_like=True):
+    """`budgets`. The body is an action's use, as the owner's memory holds it."""
+
+
 class OwnerState(Struct, array_like=True):
     """Each outbound owner's RocksDB: it holds `commitments` up to `log_position`."""
 

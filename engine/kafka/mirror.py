@@ -1,6 +1,6 @@
 """A process's own copy of the small topics: the catalogue and settings, and if wanted beliefs and caps."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
 import msgspec
@@ -25,7 +25,7 @@ class Latest(Generic[M]):
     """The latest message of each action in a compacted topic, decoded only when someone asks."""
 
     def __init__(self, kind: type[M]) -> None:
-        self._decode = msgspec.json.Decoder(kind).decode
+        self._decode: Callable[[bytes], M] = msgspec.json.Decoder(kind).decode
         self._current: dict[str, M] = {}
         self.unread: dict[bytes | None, bytes | None] = {}
 

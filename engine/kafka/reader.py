@@ -98,10 +98,13 @@ class Reader:
         self.close()
 
 
-def read_all(cluster: Cluster, *topics: str) -> Iterator[Message]:
-    """Every committed record that the topics hold now."""
-    ends = cluster.offsets(cluster.partitions(*topics), "stable")
-    with Reader.of(cluster, *topics, from_start=True) as reader:
+def read_all(cluster: Cluster, *topics: str, last: int | None = None) -> Iterator[Message]:
+    """Every committed record that the topics hold now, or those in the `last` offsets of each partition."""
+    partitions = cluster.partitions(*topics)
+    starts, ends = cluster.offsets(partitions, "start"), cluster.offsets(partitions, "stable")
+    if last is not None:
+        starts = {partition: max(start, ends[partition] - last) for partition, start in starts.items()}
+    with Reader(cluster, starts) as reader:
         for messages in reader.until(ends):
             yield from (m for m in messages if (m.offset() or 0) < ends[reader.partition_of(m)])
 

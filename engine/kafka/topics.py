@@ -60,6 +60,7 @@ def specs(layout: Layout) -> dict[str, Spec]:
         "settings": Spec(1, _ARRIVAL | _FOR_EVER, {}, fixed_partitions=True),
         "progress": Spec(1, _LATEST, _SHORT_TAIL, fixed_partitions=True),
         "imports": Spec(1, _LATEST, _SHORT_TAIL, fixed_partitions=True),
+        "budgets": Spec(1, _LATEST, _SHORT_TAIL, fixed_partitions=True),
         "outbound": Spec(wide, _EVERY_RECORD | _LARGE, kept(3)),
         "replies": Spec(1, _EVERY_RECORD | _LARGE, kept(1 / 24), fixed_partitions=True),
         "commitments": Spec(wide, _FOR_EVER | _LARGE, _TRIMMED),
@@ -73,7 +74,7 @@ def specs(layout: Layout) -> dict[str, Spec]:
 
 
 PUBLIC = tuple(specs(Layout()))[:8]
-FOR_CLIENTS = (*PUBLIC, "settings", "progress", "imports", "outbound", "replies")
+FOR_CLIENTS = (*PUBLIC, "settings", "progress", "imports", "budgets", "outbound", "replies")
 ALL = tuple(specs(Layout()))
 
 _TWINS = {"checkpoints": "journal", "commitments": "outbound"}
@@ -86,7 +87,14 @@ class Fault(NamedTuple):
     fix: tuple[str, str] | None = None
 
 
-def wanted(cluster: Cluster, layout: Layout, topics: Iterable[str] = ALL) -> list[NewTopic]:
+class Wanted(NamedTuple):
+    name: str
+    partitions: int
+    replication_factor: int
+    config: dict[str, str]
+
+
+def wanted(cluster: Cluster, layout: Layout, topics: Iterable[str] = ALL) -> list[Wanted]:
     """How each topic would be created. Three replicas, two of them in sync, where the cluster has three."""
     replicas = layout.replication_factor or min(cluster.brokers, 3)
     safe = {"min.insync.replicas": "2" if replicas >= 3 else "1"}
@@ -95,9 +103,7 @@ def wanted(cluster: Cluster, layout: Layout, topics: Iterable[str] = ALL) -> lis
     for topic in topics:
         spec, twin = by_topic[topic], existing.get(_TWINS.get(topic, ""))
         partitions = len(twin.partitions) if twin else spec.partitions
-        new.append(
-            NewTopic(cluster.name(topic), partitions, replicas, config=safe | spec.advised | spec.required)
-        )
+        new.append(Wanted(cluster.name(topic), partitions, replicas, safe | spec.advised | spec.required))
     return new
 
 
@@ -106,9 +112,8 @@ def create_missing(cluster: Cluster, layout: Layout, topics: Iterable[str] = ALL
     missing = [topic for topic in topics if topic not in existing]
     if not missing:
         return
-    for name, future in cluster.admin.create_topics(
-        wanted(cluster, layout, missing), request_timeout=30
-    ).items():
+    new = [NewTopic(*topic[:3], config=topic.config) for topic in wanted(cluster, layout, missing)]
+    for name, future in cluster.admin.create_topics(new, request_timeout=30).items():
         if (error := future.exception()) and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
             detail = f"cannot create {name}: {error.args[0].str()}; `engine topics` prints what is needed"
             raise EngineError("missing_topic", detail)
@@ -148,11 +153,14 @@ def check(cluster: Cluster) -> None:
         raise EngineError("topic_setting", listed + advice)
 
 
-def fix(cluster: Cluster, fault: Fault) -> None:
-    assert fault.fix
-    entry = ConfigEntry(*fault.fix, incremental_operation=AlterConfigOpType.SET)
-    resource = ConfigResource(ResourceType.TOPIC, cluster.name(fault.topic), incremental_configs=[entry])
-    cluster.admin.incremental_alter_configs([resource], request_timeout=REQUEST_S)[resource].result()
+def fix(cluster: Cluster) -> None:
+    """Correct every wrong setting, and wait a moment for the brokers to show it."""
+    deadline = time.monotonic() + REQUEST_S
+    while (wrong := [(f.topic, f.fix) for f in faults(cluster) if f.fix]) and time.monotonic() < deadline:
+        for topic, setting in wrong:
+            entry = ConfigEntry(*setting, incremental_operation=AlterConfigOpType.SET)
+            resource = ConfigResource(ResourceType.TOPIC, cluster.name(topic), incremental_configs=[entry])
+            cluster.admin.incremental_alter_configs([resource], request_timeout=REQUEST_S)[resource].result()
 
 
 def configs(cluster: Cluster, topics: Iterable[str]) -> dict[str, dict[str, str]]:

@@ -171,14 +171,12 @@ class Lane:
         self._held = full
 
     def _note(self, error: Exception) -> None:
-        cause = error.args[0] if error.args else "no answer in time"
+        cause = str(error) or "no answer in time"
         if isinstance(error, KafkaException):
             if fatal := permanent(error):
                 raise fatal from None
-            cause = cause.str()
+            cause = error.args[0].str()
         self.failures += 1
         self._steps += 1
         if self.failures & (self.failures - 1) == 0:
-            log.warning(
-                "partition_retry", partition=str(self.partition), cause=str(cause), attempts=self.failures
-            )
+            log.warning("partition_retry", partition=str(self.partition), cause=cause, attempts=self.failures)

@@ -30,6 +30,8 @@ class Fetch:
 
 
 class _WholeFetch(fetcher.PartitionRecords):  # type: ignore[misc]
+    next_fetch_offset: int
+
     def _unpack_records(self) -> Iterator[Any]:
         if self._tp.topic in _ConsumerThread.changelogs:
             yield from super()._unpack_records()

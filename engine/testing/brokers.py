@@ -52,7 +52,7 @@ def _container() -> Iterator[str]:
 
     port = free_port()
     container = DockerContainer(f"apache/kafka:{KAFKA_VERSION}")
-    container.ports[str(port)] = (HOST, port)  # type: ignore[assignment]  # published on loopback only
+    container.ports[str(port)] = (HOST, port)  # published on loopback only
     for name, value in container_settings(port).items():
         container.with_env(f"KAFKA_{name.upper().replace('.', '_')}", value)
     with container.waiting_for(LogMessageWaitStrategy("Kafka Server started")):

@@ -12,7 +12,7 @@ from confluent_kafka import KafkaException
 
 from engine.client import Client, lag_of
 from engine.config import Config
-from engine.core.progress import SOURCES
+from engine.core.intake import KINDS
 from engine.kafka import dead_letters, topics
 from engine.kafka.cluster import Cluster
 from engine.kafka.dead_letters import DeadLetter
@@ -31,7 +31,7 @@ class LiveEngine(Client):
 
     def __init__(self, bootstrap_server: str, folder: Path, **settings: Any) -> None:
         self.bootstrap_server, self.prefix = bootstrap_server, f"test-{os.urandom(4).hex()}"
-        config = Config.load(**_SMALL | settings)
+        config = Config.load(None, **_SMALL | settings)
         settings = _SMALL | settings | {"kafka": config.kafka}
         self.worker = LocalWorker(bootstrap_server, self.prefix, folder / "worker", **settings).start(
             wait=False
@@ -71,7 +71,7 @@ class LiveEngine(Client):
     def diagnosis(self) -> str:
         lines = []
         with contextlib.suppress(KafkaException, TimeoutError):
-            ends = self.cluster.offsets(self.cluster.partitions(*SOURCES), "stable")
+            ends = self.cluster.offsets(self.cluster.partitions(*KINDS), "stable")
             lines.append(f"lag: {lag_of(self.report(), ends) or 'none'}")
             causes = Counter(f"{letter.reason}: {letter.detail}" for letter in self.dead_letters())
             lines.append(f"dead letters: {causes.total()}")

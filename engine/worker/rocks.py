@@ -19,7 +19,6 @@ import structlog
 
 from engine.core.arrays import NEVER, as_bytes
 from engine.core.memory import KEY_BYTES, Writes
-from engine.errors import EngineError
 from engine.streaming.agent import Reopen
 
 log = structlog.get_logger()
@@ -99,7 +98,7 @@ class RocksMemory:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with self._guard(opening=True):
             self._db, self._next_due_ms = rocksdict.Rdict(str(self._path), _options()), 0
-        unlogged = rocksdict.WriteOptions()
+        unlogged: Any = rocksdict.WriteOptions()
         unlogged.disable_wal = True
         self._db.set_write_options(unlogged)
 
@@ -109,10 +108,12 @@ class RocksMemory:
             yield
         except Exception as error:  # rocksdict raises no narrower type
             cause = str(error)
-            missing = opening and "No such file" in cause
-            if "No space left" in cause or (cause.startswith("IO error") and not missing):
-                raise EngineError("disk", f"RocksDB cannot use {self._path}: {cause}") from None
-            if not opening and not cause.startswith("Corruption"):
+            files_missing = opening and "No such file" in cause
+            if not (
+                cause.startswith("Corruption")
+                or files_missing
+                or (opening and not cause.startswith("IO error"))
+            ):
                 raise
             log.warning("store_damaged", folder=str(self._path), cause=cause)
             self.drop()

@@ -30,7 +30,8 @@ async def serve(role: Role, config: Config, folder: Folder, stopping: asyncio.Ev
     app.spawn(Health(app, role).run())
     app.serve(_agents(role, host, app))
 
-    await asyncio.wait([app.failed, asyncio.create_task(stopping.wait())], return_when="FIRST_COMPLETED")
+    app.failed.add_done_callback(lambda _: stopping.set())
+    await stopping.wait()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_LEAVE_S):
             await app.leave(0 if app.failed.done() else _FINISH_S)

@@ -116,10 +116,12 @@ def _child(job: Job, prepared: Event, lifeline: tuple[int, int]) -> None:
             status = 0
         except EngineError as error:
             log.error(error.code, detail=str(error))
-        except OSError as error:
-            log.error("disk" if error.filename else "system", detail=str(error))
-        except BaseException:
-            log.exception("crashed")
+        except BaseException as error:
+            # rocksdict raises plain exceptions, so only the text tells a full disk from a bug.
+            if str(error).startswith("IO error") or (isinstance(error, OSError) and error.filename):
+                log.error("disk", detail=str(error))
+            else:
+                log.exception("crashed")
         finally:
             os._exit(status)  # abandoned Kafka calls would hold up an orderly exit
 

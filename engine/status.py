@@ -1,0 +1,150 @@
+"""Whether all is well, judged from Kafka alone, so that it works with no worker running."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import get_args
+
+from msgspec import Struct
+
+from engine.client import Client, lag_of
+from engine.config import Role
+from engine.core.catalogue import Catalogue
+from engine.core.intake import KINDS
+from engine.core.maturity import reach_cap
+from engine.core.messages import Belief
+from engine.core.settings import Settings
+from engine.core.times import duration_ms
+from engine.kafka import dead_letters, topics
+from engine.kafka.cluster import Cluster, explained
+
+_DAY_MS = 86_400_000
+_STALE_MS = 60_000
+_RECENT_LETTERS = 10_000
+_MISSING_RESPONSES = 20
+_SILENT_IMPRESSIONS = 1_000
+_SILENCE_MS = 15 * 60_000
+_SLOW_MATURITY_DAYS = 60
+
+
+class Finding(Struct, frozen=True):
+    code: str
+    detail: str
+
+
+class Status(Struct):
+    """`problems` need an operator now; `warnings` deserve a look."""
+
+    ok: bool
+    problems: list[Finding]
+    warnings: list[Finding]
+    workers: dict[str, int]
+    lag: dict[str, int]
+    beliefs_age_ms: int | None
+    actions: dict[str, int]
+    counts: dict[str, int]
+    dead_letters: dict[str, int]
+    """By reason, among the latest 10,000."""
+    settings: Settings
+
+
+def status(client: Client) -> Status:
+    cluster, now_ms = client.cluster, time.time_ns() // 1_000_000
+    with explained():
+        report, beliefs, catalogue = client.report(), client.beliefs(), client.catalogue()
+        ends = cluster.offsets(cluster.partitions(*KINDS, "requests"), "stable")
+        requests = [partition for partition in ends if partition.topic == "requests"]
+        decided = cluster.committed("decide", requests, stable=False)
+        lag = dict.fromkeys(KINDS, 0) | lag_of(report, ends)
+        lag["requests"] = sum(max(ends[partition] - decided[partition], 0) for partition in requests)
+        workers = {role: cluster.members(role) for role in get_args(Role)}
+        letters = Counter(letter.reason for letter in dead_letters.read(cluster, last=_RECENT_LETTERS))
+        age_ms = max(now_ms - report.watermark_ms, 0) if report and report.watermark_ms else None
+
+        problems = [
+            Finding("topic_setting", f"{cluster.name(f.topic)} {f.detail}") for f in topics.faults(cluster)
+        ]
+        if absent := [role for role, count in workers.items() if not count]:
+            problems.append(
+                Finding("no_worker", f"no worker runs {', '.join(absent)}: start `engine worker`")
+            )
+        elif age_ms is not None and age_ms > _STALE_MS:
+            problems.append(Finding("behind", f"the beliefs are {age_ms // 1000:,} s behind the clock"))
+        problems += _hanging(cluster, now_ms)
+        warnings = [*_silence(cluster, catalogue, now_ms), *_retention(cluster)]
+    warnings += _slow_maturity(catalogue, beliefs, now_ms)
+    if letters["input_lost"]:
+        warnings.append(
+            Finding("input_lost", "input was deleted before it was read: see `engine dead-letters`")
+        )
+
+    actions = Counter(str(action.status) for action in catalogue.actions)
+    names = ("impressions", "positives", "negatives", "pending", "late", "orphans")
+    counts = {name: sum(getattr(belief, name) for belief in beliefs.values()) for name in names}
+    return Status(
+        not problems, problems, warnings, workers, lag, age_ms, actions, counts, letters, catalogue.settings
+    )
+
+
+def _hanging(cluster: Cluster, now_ms: int) -> Iterator[Finding]:
+    partitions = [
+        partition for topic in cluster.describe(topics.ALL).values() for partition in topic.partitions
+    ]
+    stable, ends = cluster.offsets(partitions, "stable"), cluster.offsets(partitions, "end")
+    held = [partition for partition in partitions if stable[partition] < ends[partition]]
+    for partition, recent in cluster.offsets_since(held, now_ms - _STALE_MS).items():
+        if stable[partition] < recent:
+            where = f"{cluster.name(str(partition))} at offset {stable[partition]}"
+            yield Finding(
+                "hanging_transaction", f"a transaction has held up readers of {where} for over a minute"
+            )
+
+
+def _silence(cluster: Cluster, catalogue: Catalogue, now_ms: int) -> Iterator[Finding]:
+    """Enough impressions since the last response, and long enough ago, that some should have been answered."""
+    if not catalogue.actions:
+        return
+    last_ms, shown = cluster.last_arrival_ms("responses"), cluster.partitions("impressions")
+    patience_ms = min(_SILENCE_MS, int(catalogue.columns.window_ms.min()))
+    before = sum(cluster.offsets_since(shown, (last_ms or 0) + 1).values())
+    unanswered = sum(cluster.offsets_since(shown, now_ms - patience_ms).values()) - before
+    responses = sum(cluster.offsets(cluster.partitions("responses"), "end").values())
+    if unanswered >= (_MISSING_RESPONSES * max(before / responses, 1) if responses else _SILENT_IMPRESSIONS):
+        since = (
+            f"since the last response, {(now_ms - last_ms) // 1000:,} s ago" if last_ms else "and no response"
+        )
+        yield Finding(
+            "responses_stopped", f"{unanswered:,} impressions have come {since}: check their producer"
+        )
+
+
+def _retention(cluster: Cluster) -> Iterator[Finding]:
+    kept_ms = int(topics.configs(cluster, ["requests"])["requests"]["retention.ms"])
+    if not 0 <= kept_ms < 7 * _DAY_MS:
+        detail = (
+            "keeps requests for 7 days or more: after a week without workers, they would be decided again"
+        )
+        yield Finding("long_retention", f"{cluster.name('requests')} {detail}")
+
+
+def _slow_maturity(catalogue: Catalogue, beliefs: dict[str, Belief], now_ms: int) -> Iterator[Finding]:
+    """Positives come in proportion to reach, so reach grows exponentially: its pace so far predicts the rest."""
+    for name, belief in beliefs.items():
+        slot = catalogue.slots[name]
+        action, age_ms = catalogue.actions[slot], now_ms - catalogue.first_put_ms(slot)
+        if (
+            action.status != "active"
+            or not belief.impressions
+            or age_ms < duration_ms(str(action.response_window))
+        ):
+            continue
+        # One more positive than it has, so that an action with none gets a hopeful figure and not none.
+        floor, reach = (
+            reach_cap(action, n, catalogue.settings).reach for n in (0, belief.peak_positives + 1)
+        )
+        if 0 < floor < reach < 1:
+            days = age_ms / _DAY_MS * math.log(1 / reach) / math.log(reach / floor)
+            if days > _SLOW_MATURITY_DAYS:
+                detail = f"at its pace, {name!r} needs about {days / 30:.0f} months to mature: raise its `min_reach`"
+                yield Finding("slow_maturity", detail)
