@@ -1,12 +1,13 @@
 """A user's file as bytes or as text, wherever it comes from and however it is packed."""
 
+import codecs
 import gzip
 import io
 import shutil
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,8 +17,8 @@ import charset_normalizer
 
 from engine.files.scratch import Scratch, scratch
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "cp1251", "cp932", "gbk", "cp949"]
-"""What spreadsheets save. Narrowing the choice makes a guess from a few accents much safer."""
+_ENCODINGS = ["utf_16", "utf_16_le", "cp1252", "cp1251", "cp932", "gbk", "cp949"]
+"""What spreadsheets save, besides UTF-8. Narrowing the choice makes a guess from a few accents much safer."""
 _BLOCK = 1 << 18
 
 
@@ -70,11 +71,13 @@ class Source:
             while (sample := file.read(_BLOCK)) and sample.isascii() and b"\0" not in sample:
                 pass
             sample += b"" if b"\0" in sample else file.readline(_BLOCK)
-        matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0)
-        if not (best := matches.best()):
+        if sample.count(0) * 8 <= len(sample):  # not UTF-16
+            with suppress(UnicodeError):
+                codecs.utf_8_decode(sample)
+                return "utf_8_sig"
+            sample = b"\n".join(line for line in sample.splitlines() if not line.isascii())
+        if not (best := charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()):
             raise ValueError(f"{self.name} is not text in an encoding that is known here: give --encoding")
-        if sample.count(0) * 8 <= len(sample) and any("utf_8" in m.could_be_from_charset for m in matches):
-            return "utf_8_sig"
         if not best.encoding.startswith("utf"):
             self.spelling.notify(
                 f"Reading {self.name} as {best.encoding}; if that is wrong, give --encoding."

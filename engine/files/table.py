@@ -30,6 +30,10 @@ _BLANKS = " \t\xa0\u3000"
 csv.field_size_limit(_LINE_CHARACTERS)
 
 
+class MissingColumn(ValueError):
+    pass
+
+
 class Column(NamedTuple):
     name: str
     sql: str
@@ -136,7 +140,9 @@ class Table:
             WHERE CASE WHEN ascii(r0) BETWEEN 33 AND 126 THEN true ELSE {_any_text(raw)} END"""
         )
         if found := self.one("SELECT n, short FROM cells WHERE short OR long LIMIT 1"):
-            advice = "fewer cells than the header: is the file cut off?" if found[1] else self._too_long()
+            advice = (
+                "fewer cells than the header: cut off, or an open quote?" if found[1] else self._too_long()
+            )
             raise ValueError(f"{self.place(found[0])} has {advice}")
         final = self.one("SELECT n, opening FROM cells ORDER BY n DESC LIMIT 1")
         if final and re.fullmatch(r"(grand )?(totals?|sum)\W*", final[1] or ""):
@@ -179,9 +185,9 @@ class Table:
         for names in self._required:
             self.column(*names)
 
-    def _missing(self, names: Names, header: list[str]) -> ValueError:
+    def _missing(self, names: Names, header: list[str]) -> MissingColumn:
         listed = ", ".join(repr(name[:40]) for name in header[:40] if name)
-        return ValueError(
+        return MissingColumn(
             f"{self.name} has no column {' or '.join(map(repr, names))}; its columns are {listed}"
         )
 

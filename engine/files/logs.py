@@ -1,0 +1,165 @@
+"""A log to evaluate policies on: totals for each action, or a row for each impression."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from engine.core.arrays import Floats, Ints
+from engine.files import cells
+from engine.files.source import Source
+from engine.files.table import Column, MissingColumn, Table, key
+
+_USUAL = {
+    "action": ("action_id", "action", "arm", "variant", "treatment"),
+    "outcome": ("outcome", "clicked", "click", "converted", "response", "reward"),
+    "impressions": ("impressions", "views", "sent", "trials"),
+    "positives": ("positives", "clicks", "conversions", "successes"),
+    "test": ("test_id", "test", "experiment_id", "experiment"),
+    "time": ("time", "timestamp", "date"),
+}
+_MAX_ACTIONS, _MAX_ACTIONS_A_TEST, _MAX_IMPRESSIONS = 200_000, 10_000, 2_000_000_000
+_MAX_LEVELS = 50
+_BEYOND_CHANCE = 1e-4
+_STRONG = 0.1
+"""Cramer's V. A second outcome, such as spend, depends on the action too, but seldom this strongly."""
+
+
+class Test(NamedTuple):
+    """Actions that competed for the same customers."""
+
+    impressions: Ints
+    positives: Ints
+
+
+class Log(NamedTuple):
+    tests: list[Test]
+    columns: dict[str, str]
+    doubts: dict[str, str]
+    """Reasons to think that actions were not given at random, by code."""
+
+
+def read_log(source: Source, named: dict[str, str | None], ignored: Sequence[str] = ()) -> Log:
+    """`named` gives a column's name for any role in `_USUAL`; the others go by their usual names."""
+    names = {role: (name,) if (name := named.get(role)) else usual for role, usual in _USUAL.items()}
+    try:
+        table = Table(source, [names["action"], *(names[role] for role in names if named.get(role))])
+    except MissingColumn as error:
+        raise ValueError(
+            f"{error}. Name them with --action and --outcome, or --impressions and --positives"
+        ) from None
+    found = {role: column for role in names if (column := table.find(*names[role]))}
+    totals = not named.get("outcome") and found.keys() >= {"impressions", "positives"}
+    if not totals and "outcome" not in found:
+        raise ValueError(
+            f"{table.name}: name the columns with --outcome (a row for each impression), or --impressions and "
+            f"--positives (totals); its columns are {', '.join(map(repr, table.header[:40]))}"
+        )
+    unused = ("outcome", "time") if totals else ("impressions", "positives")
+    found = {role: column for role, column in found.items() if role not in unused}
+    test = cells.identifier(table, found["test"]) if "test" in found else "''"
+    groups = f"{test}, {cells.identifier(table, found['action'])}"
+    tests = _tests(table, groups, *(_totals(table, found) if totals else _rows(table, found["outcome"])))
+
+    doubts = dict(_uneven(tests))
+    if not totals:
+        skipped = {key(name) for name in ignored} | {key(c.name) for r, c in found.items() if r != "time"}
+        others = [column for column in table.columns if key(column.name) not in skipped]
+        if tied := [c.name for c in others if _tied(table, groups, c, is_time=c == found.get("time"))]:
+            doubts["not_randomised"] = (
+                f"Not randomised enough to tell: the action depends on {', '.join(map(repr, tied))}, so its "
+                "rate mixes up the action with who got it, or when. If such a column is a result of the action, "
+                "or only describes it, give --ignore COLUMN."
+            )
+    return Log(tests, {role: column.name for role, column in found.items()}, doubts)
+
+
+def chi_square(counts: Ints | Floats) -> tuple[float, int]:
+    """Pearson's statistic for the independence of rows and columns, and its degrees of freedom."""
+    counts = counts[counts.any(axis=1)][:, counts.any(axis=0)].astype(np.float64)
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
+    return float(((counts - expected) ** 2 / expected).sum()), (len(counts) - 1) * (counts.shape[1] - 1)
+
+
+def _totals(table: Table, found: dict[str, Column]) -> tuple[str, str]:
+    shown, won = (cells.whole_number(table, found[role]) for role in ("impressions", "positives"))
+    table.refuse(found["impressions"], f"coalesce({shown}, -1) < 0", "is missing or below zero")
+    table.refuse(found["positives"], f"coalesce({won}, -1) < 0", "is missing or below zero")
+    table.refuse(found["positives"], f"{won} > {shown}", "is more than the impressions")
+    return shown, won
+
+
+def _rows(table: Table, outcome: Column) -> tuple[str, str]:
+    value = cells.outcome_or_null(outcome)
+    table.refuse(outcome, cells.unread(outcome, value), "is not positive, negative, 1, 0 or empty")
+    return "1", f"coalesce({value}, false)::INT"
+
+
+def _tests(table: Table, groups: str, shown: str, won: str) -> list[Test]:
+    query = f"SELECT {groups}, sum({shown}), sum({won}) FROM cells GROUP BY 1, 2 HAVING sum({shown}) > 0"
+    rows = table.db.execute(f"{query} ORDER BY 1, 2 LIMIT {_MAX_ACTIONS + 1}").fetchall()
+    by_test = defaultdict(list)
+    for test, _, *counts in rows:
+        by_test[test].append(counts)
+    largest = max(map(len, by_test.values()), default=0)
+    if len(rows) > _MAX_ACTIONS or largest > _MAX_ACTIONS_A_TEST:
+        limit = f"{_MAX_ACTIONS_A_TEST:,} in a test and {_MAX_ACTIONS:,} in all"
+        raise ValueError(f"{table.name} has too many actions (the limit is {limit}): is --action right?")
+    if any(row[2] > _MAX_IMPRESSIONS for row in rows):
+        raise ValueError(f"{table.name} has more than {_MAX_IMPRESSIONS:,} impressions of one action")
+    if largest < 2:
+        raise ValueError(
+            f"{table.name} has no two actions with impressions, so there is nothing to choose from"
+        )
+    return [Test(*np.array(counts, np.int64).T) for counts in by_test.values()]
+
+
+def _uneven(tests: list[Test]) -> Iterator[tuple[str, str]]:
+    def uneven(shown: Ints) -> bool:
+        statistic = ((shown - shown.mean()) ** 2).sum() / shown.mean()
+        return bool(shown.max() > 1.5 * shown.min() and chdtrc(len(shown) - 1, statistic) < _BEYOND_CHANCE)
+
+    if (count := sum(uneven(test.impressions) for test in tests)) > 0.1 * len(tests):
+        where = f" in {count:,} tests" if len(tests) > 1 else ""
+        yield (
+            "uneven_split",
+            f"Perhaps not randomised: the actions got very unequal traffic{where}. That is fine if the shares "
+            "were fixed in advance, but not if rules, a model or the results chose them.",
+        )
+
+
+def _tied(table: Table, groups: str, column: Column, *, is_time: bool) -> bool:
+    """Whether the action depends on this column, both beyond chance and strongly."""
+    level = column.sql
+    if table.one(f"SELECT approx_count_distinct({level}) FROM cells")[0] > _MAX_LEVELS:
+        if not is_time and key(column.name).endswith("id"):  # a log sorted by action numbers its rows so too
+            return False
+        value = (
+            cells.time_ms_or_null(table, column)
+            if is_time
+            else f"TRY_CAST(replace({level}, ',', '.') AS DOUBLE)"
+        )
+        [edges] = table.one(
+            f"SELECT quantile_disc({value}, [0.2, 0.4, 0.6, 0.8]) FROM cells WHERE isfinite({value})"
+        )
+        level = " + ".join(f"(({value}) > {edge})::INT" for edge in edges or ()) or "0"
+    by_test: dict[str, list[tuple[str, str, int]]] = defaultdict(list)
+    for batch in table.batches(
+        f"SELECT {groups}, coalesce(({level})::VARCHAR, ''), count(*) FROM cells GROUP BY ALL"
+    ):
+        for test, action, name, count in batch:
+            by_test[test].append((action, name, count))
+    statistic, freedom, most = 0.0, 0, 0.0
+    for rows in by_test.values():
+        *labels, counts = zip(*rows, strict=True)
+        actions, levels = (np.unique(names, return_inverse=True)[1] for names in labels)
+        crossed = np.zeros((actions.max() + 1, levels.max() + 1))
+        crossed[actions, levels] = counts
+        own, own_freedom = chi_square(crossed)
+        statistic, freedom = statistic + own, freedom + own_freedom
+        most += crossed.sum() * (min(crossed.shape) - 1)
+    return bool(
+        freedom and chdtrc(freedom, statistic) < _BEYOND_CHANCE and statistic - freedom > _STRONG**2 * most
+    )

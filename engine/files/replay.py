@@ -1,0 +1,78 @@
+"""Many tests run again at once under one policy, on counts instead of single events.
+
+The engine's own tally and beliefs do the learning, with a channel for each test, and its own policies choose.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from engine.core import codec, policies
+from engine.core.arrays import Floats, Ints, Table
+from engine.core.beliefs import Beliefs
+from engine.core.catalogue import Catalogue
+from engine.core.intake import NEGATIVE, NO_GROUP, NO_SCORE, POSITIVE
+from engine.core.ledger import ENTRY
+from engine.core.messages import Action
+from engine.core.settings import Settings
+from engine.core.tally import Tally
+
+_START_MS, _STEP_MS = 1_767_225_600_000, 3_600_000
+_DRAWS = 200
+"""A round of more requests is split in the proportions of this many. On average, that is the same split."""
+_DRAWS_A_ROUND = 500_000
+
+_WEIGHED = np.dtype([(name, np.int64 if name == "sign" else ENTRY[name]) for name in ENTRY.names or ()])
+"""A ledger entry whose sign says how many impressions it stands for."""
+
+
+def replay(
+    rates: Floats,
+    traffic: Ints,
+    settings: Settings,
+    rounds: int,
+    rng: np.random.Generator,
+    on_round: Callable[[], object] = lambda: None,
+) -> Ints:
+    """How often each action is shown. `rates` is test by action; the policy learns after each round."""
+    tests, actions = rates.shape
+    catalogue, tally, beliefs = Catalogue(settings), Tally(), Beliefs()
+    puts = [codec.encode(Action(slot, slot // actions, "inbound")) for slot in range(rates.size)]
+    catalogue.put(puts, [_START_MS] * len(puts))
+    shown, won = np.zeros((2, tests, actions), np.int64)
+    draws = int(np.clip(_DRAWS_A_ROUND // rates.size, 20, _DRAWS))
+    shape = (tests, draws, actions)
+
+    def each_draw(values: Floats | Ints) -> Floats:
+        return np.broadcast_to(values.reshape(tests, 1, actions).astype(np.float64), shape)
+
+    for done in range(rounds):
+        if settings.policy == "random":
+            numbers = policies.random(shape, rng)
+        elif settings.policy == "epsilon-greedy":
+            observed = each_draw(won / np.maximum(shown, 1))
+            numbers = policies.epsilon_greedy(observed, each_draw(shown) > 0, settings.greedy_share, rng)
+        else:
+            beliefs.refresh(tally, catalogue)
+            state = np.array([(b.alpha, b.beta) for b in map(beliefs.current.__getitem__, catalogue.slots)])
+            numbers = policies.thompson(each_draw(state[:, 0]), each_draw(state[:, 1]), rng)
+        winners = numbers.argmax(axis=2) + np.arange(tests)[:, None] * actions
+        shares = np.bincount(winners.ravel(), minlength=rates.size).reshape(rates.shape) / draws
+        offered = rng.multinomial(traffic * (done + 1) // rounds - traffic * done // rounds, shares)
+        positives = rng.binomial(offered, rates)
+        shown, won = shown + offered, won + positives
+        time_ms = _START_MS + done * _STEP_MS
+        tally.add([_entries(time_ms, positives.ravel(), (offered - positives).ravel())], catalogue)
+        tally.advance(time_ms + _STEP_MS)
+        on_round()
+    return np.asarray(shown)
+
+
+def _entries(time_ms: int, positives: Ints, negatives: Ints) -> Table:
+    entries = np.zeros(2 * len(positives), _WEIGHED)
+    entries["time_ms"], entries["closes_ms"] = time_ms, time_ms + _STEP_MS
+    entries["score"], entries["group"] = NO_SCORE, NO_GROUP
+    entries["slot"] = np.tile(np.arange(len(positives)), 2)
+    entries["standing"] = np.repeat([POSITIVE, NEGATIVE], len(positives))
+    entries["sign"] = np.concatenate([positives, negatives])
+    return entries.compress(entries["sign"] > 0)
