@@ -10,6 +10,7 @@ from engine.cli import (
     campaign,
     dead_letters,
     demo,
+    evaluate,
     imports,
     lift,
     send,
@@ -43,6 +44,7 @@ app.add_typer(actions.app, name="actions")
 app.command()(send.send)
 app.command()(campaign.campaign)
 app.add_typer(imports.app, name="import")
+app.command()(evaluate.evaluate)
 
 
 def main() -> None:
