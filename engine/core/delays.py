@@ -36,9 +36,10 @@ class Ripeness(NamedTuple):
 
 def ripeness(past: Past, channels: Channels, window_ms: Ints, pending: Floats, now_ms: int) -> Ripeness:
     bins = np.flatnonzero(past.delays.any(axis=1))
-    nothing = np.zeros(len(pending))
+    shown = past.shown.sum(axis=0)
+    unknown = (1 + shown) / (1 + np.maximum(shown - pending, 0))
     if not len(bins):
-        return Ripeness(np.ones_like(past.shown), np.zeros_like(past.shown), nothing, nothing + 1)
+        return Ripeness(np.ones_like(past.shown), np.zeros_like(past.shown), np.zeros_like(shown), unknown)
     bins = np.arange(bins[0], bins[-1] + 1)
     times_ms = np.linspace(past.first_ms, past.last_ms, 3)[..., None]
     delays = _Delays(bins, _shares(past, channels, bins, window_ms, now_ms - times_ms))
@@ -67,7 +68,8 @@ def ripeness(past: Past, channels: Channels, window_ms: Ints, pending: Floats, n
     # If positives still came in at the greatest age seen, they may go on at that pace until the window ends.
     age_ms = ((channels.total(past.shown) > 0) * (now_ms - times_ms[0])).max(axis=0) + 1
     lately = delays.beyond(age_ms[None] / 2)[0]
-    unseen = 1 + lately * np.maximum(window_ms / age_ms - 1, 0) * (pending > 0)
+    unseen = 1 + lately * np.maximum(window_ms / age_ms - 1, 0)
+    unseen = np.where(answered_ms > 0, np.minimum(unseen, unknown), unknown)
     return Ripeness(share, (doubt / (share + 0.01)) ** 2 / 24, (unanswered * skipped).sum(axis=0), unseen)
 
 

@@ -1,0 +1,123 @@
+"""The `adaptive` policy: Thompson sampling from a Beta that allows for delay, new actions and drift.
+
+`delays` turns impressions into trials, `adaptive_prior` pools a prior over the channel, and `adaptive_drift`
+gives a posterior for each present rate. That posterior is what is reported. The Beta to draw from is narrower,
+since plain Thompson sampling explores more than pays (Chapelle and Li 2011), and is then widened by what
+there is to gain if the rate is much better than it seems.
+
+Counts are modelled as Poisson, and divided by 1 - rate so that their variance is the binomial's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from engine.core.adaptive_channels import Channels
+from engine.core.adaptive_drift import Mixture, follow
+from engine.core.adaptive_prior import Gamma, pooled
+from engine.core.arrays import Floats
+from engine.core.delays import Ripeness
+from engine.core.history import Past
+
+# Chosen on simulated worlds of many kinds. None of them carries a unit of time or a response rate.
+_WIDTH = 0.6
+"""The draw's standard deviation, as a share of the posterior's."""
+_NARROWING = 0.07
+"""Where rates move, mistakes mend themselves, so the width shrinks with this power of the pace."""
+_OPTIMISM = 0.4
+"""Posterior standard deviations added to the draw's mean."""
+_DOUBT = 0.12
+"""How much the disagreement among the posterior's components counts in its standard deviation."""
+_PENDING = 1.0
+"""How much a trial whose outcome is still to come counts against exploring further."""
+_HORIZON = 0.1
+"""The future for which exploring pays is this times the channel's positives to the power 3/4."""
+_UPSIDE_MEAN, _UPSIDE_WIDTH = 0.0, 0.3
+_SCORE_POSITIVES = 4.0
+"""The positives that it takes to move a score's scale halfway from what was assumed."""
+_EDGE = 1e-9
+
+
+class Adapted(NamedTuple):
+    alpha: Floats
+    beta: Floats
+    propensity: Floats
+    score_scale: Floats
+    evidence: Floats
+    """The trials that the propensity is worth, and never more than the action's own."""
+
+
+def adapted(past: Past, ripe: Ripeness, own: Gamma, channels: Channels) -> Adapted:
+    """`own` is each action's prior, as put."""
+    trials = past.shown * ripe.share
+    positives = past.positives.sum(axis=0)
+    ripened = np.maximum(trials.sum(axis=0), positives)
+    usual = pooled(positives + own.positives, ripened + own.trials, channels)
+    usual_rate = usual.positives / usual.trials
+    # An action's own prior takes the place of its channel's, to the extent that it says anything.
+    borrowed = 1 / (1 + own.positives + own.trials * usual_rate)
+    start = Gamma(*(mine + borrowed * theirs for mine, theirs in zip(own, usual, strict=True)))
+    start = Gamma(np.maximum(start.positives, np.minimum(usual.positives, 0.5)), start.trials + 1 - borrowed)
+
+    rate = (positives + start.positives) / (ripened + start.trials)
+    noise = np.maximum(1 - rate, 0.05)
+    weights = 1 / (noise + ripe.doubt * trials * rate)
+    seen = Gamma(past.positives * weights, trials * weights)
+    start, usual = (Gamma(prior.positives / noise, prior.trials / noise) for prior in (start, usual))
+    posterior = follow(past.shown, seen, start, usual, channels)
+    # A silence proves no change, but it is not nothing: it counts as it would under `thompson`.
+    posterior = posterior._replace(rates=posterior.rates / (1 + ripe.silent / (ripened + start.trials)))
+
+    shown = past.shown.sum(axis=0)
+    coming = _PENDING * np.maximum(shown - ripened, 0) / noise
+    horizon = _HORIZON * (channels.total(shown) / noise * usual_rate) ** 0.75 / usual_rate
+    propensity = np.clip(posterior.mean, _EDGE, 1 - 0.5 / (ripened + start.trials))
+    evidence = np.minimum(propensity * noise / posterior.variance, ripened)
+    scale = _score_scale(past, ripe, weights, channels)
+    return Adapted(*_draw(posterior, propensity, coming, horizon), propensity, scale, evidence)
+
+
+def _draw(posterior: Mixture, mean: Floats, coming: Floats, horizon: Floats) -> tuple[Floats, Floats]:
+    """The Beta to draw from."""
+    typical = np.exp((posterior.chances * np.log(posterior.rates / posterior.trials)).sum(axis=0))
+    variance = typical + _DOUBT * np.maximum(posterior.variance - typical, 0)
+    deviation = (1 / variance + coming / mean) ** -0.5
+    upside = _upside(posterior, coming, horizon / (1 + posterior.pace / 10))
+    lift = _OPTIMISM * deviation + _UPSIDE_MEAN * upside
+    centre = np.minimum((mean + lift / (1 - mean)) / (1 + lift / (1 - mean)), 1 - _EDGE)
+    width = np.hypot(_WIDTH * deviation / (1 + posterior.pace) ** _NARROWING, _UPSIDE_WIDTH * upside)
+    strength = np.maximum(centre * (1 - centre) / width**2, 2)
+    return centre * strength, (1 - centre) * strength
+
+
+def _upside(posterior: Mixture, coming: Floats, horizon: Floats) -> Floats:
+    """How far above its mean a sure rate must lie before this action is no longer worth finding out about.
+
+    At that rate x, what finding out costs equals what it may win: x - mean = the sum over the components of
+    chance x horizon / trials x E[max(rate - x, 0)]. The horizon grows with the traffic and the chance of a jump
+    never vanishes, so no action is written off for good. Components are taken as log-normal.
+    """
+    chances, rates, mean = posterior.chances, posterior.rates, posterior.mean
+    trials = posterior.trials + coming
+    sigmas, stakes = np.sqrt(np.log1p(1 / (rates * trials))), chances * horizon / trials
+    sure = mean + 0.3 * np.sqrt(posterior.variance)
+    for _ in range(6):  # Newton's method
+        above = np.log(rates / sure) / sigmas - sigmas / 2
+        gain = (stakes * rates * ndtr(above + sigmas)).sum(axis=0)
+        sure = (mean + gain) / (1 + (stakes * ndtr(above)).sum(axis=0))
+    return np.maximum(sure - mean, 0)
+
+
+def _score_scale(past: Past, ripe: Ripeness, weights: Floats, channels: Channels) -> Floats:
+    """Observed over expected positives, followed like a rate, since callers change their models.
+
+    It is shrunk towards the channel's, and that towards 1: if all scores are too low, so are a new action's.
+    """
+    if not past.scores.any():
+        return np.ones(past.shown.shape[1])
+    seen = Gamma(past.scored_positives * weights, past.scores * ripe.share * weights)
+    observed, expected = (channels.total(table.sum(axis=0)) for table in seen)
+    strength = np.full_like(observed, _SCORE_POSITIVES)
+    usual = Gamma(strength, strength * (expected + strength) / (observed + strength))
+    return np.where(expected > 0, follow(past.shown, seen, usual, usual, channels).mean, 1.0)
