@@ -1,0 +1,163 @@
+"""What an operator does: settings, topics, status, and the errors on the way."""
+
+import json
+import os
+import sys
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from outside import action, command, event, produce, request, set_topic
+
+from engine import Client
+from engine.broker import HOST, free_port
+from engine.config import Config
+from engine.core.catalogue import Catalogue
+from engine.errors import EngineError
+from engine.kafka.formats import FORMAT, SettingsChange, pack
+from engine.status import _slow_maturity, status
+from engine.worker.local import LocalWorker
+
+
+@pytest.fixture
+def fresh(engine_broker):
+    prefix = f"fresh-{os.urandom(4).hex()}"
+    return SimpleNamespace(
+        bootstrap_server=engine_broker, prefix=prefix, topic=lambda name: f"{prefix}.{name}"
+    )
+
+
+def one_line_error(result):
+    assert result.returncode == 1 and len(result.stderr.splitlines()) == 1, result.stderr
+    return result.stderr
+
+
+def test_flags_beat_variables_and_variables_beat_the_file(tmp_path, monkeypatch):
+    file = tmp_path / "engine.toml"
+    file.write_text(
+        'prefix = "file"\nhttp_port = 1\npolicy = "random"\n[kafka]\nsasl.username = "u"\n"client.id" = "f"'
+    )
+    monkeypatch.setenv("ENGINE_PREFIX", "variable")
+    monkeypatch.setenv("ENGINE_HTTP_PORT", "2")
+    monkeypatch.setenv("ENGINE_KAFKA__SASL_PASSWORD", "1234")
+    monkeypatch.setenv("ENGINE_KAFKA__CLIENT_ID", "v")
+    config = Config.load(file, prefix="flag", http_port=None, kafka={"sasl.username": "flag"})
+    assert (config.prefix, config.http_port, config.shared) == ("flag", 2, {"policy": "random"})
+    assert config.kafka == {"sasl.username": "flag", "sasl.password": "1234", "client.id": "v"}
+    assert "1234" not in repr(config)
+    file.write_text('prefx = "typo"')
+    with pytest.raises(ValueError, match="prefx"):
+        Config.load(file)
+
+
+def test_an_unreachable_broker_is_a_clear_error(tmp_path):
+    address = f"{HOST}:{free_port()}"
+    assert address in one_line_error(command("worker", "--bootstrap-server", address, "--data-dir", tmp_path))
+    with pytest.raises(TimeoutError, match="no Kafka broker answers"):
+        Client(address)
+
+
+def test_without_a_worker_waits_say_what_is_missing(fresh):
+    assert "does not exist" in one_line_error(command("status", on=fresh))
+    with Client(fresh.bootstrap_server, prefix=fresh.prefix, timeout=0.5) as client:
+        client.put_actions([action("a")])
+        client.record_impressions([event(1)])
+        with pytest.raises(TimeoutError, match=r"1 offsets of impressions.*worker"):
+            client.sync()
+        with pytest.raises(TimeoutError, match=r"'r1'.*worker"):
+            client.decide([request(1)])
+    result = command("status", on=fresh)
+    assert result.returncode == 1 and "no worker runs learn, decide, outbound" in result.stdout
+
+
+def test_topics_are_printed_checked_and_fixed(fresh, tmp_path):
+    missing = command("topics", on=fresh)
+    assert missing.returncode == 1 and f"--topic {fresh.topic('actions')} --partitions=1" in missing.stdout
+    assert command("topics", "--fix", "--partitions=1", "--journal-partitions=1", on=fresh).returncode == 0
+    set_topic(fresh, "responses", "message.timestamp.type", "CreateTime")
+    refusal = one_line_error(command("worker", "--data-dir", tmp_path, on=fresh))
+    assert (
+        f"{fresh.topic('responses')} has message.timestamp.type=CreateTime, and needs LogAppendTime"
+        in refusal
+    )
+    assert json.loads(command("topics", "--fix", "--json", on=fresh).stdout)["problems"] == []
+
+
+def test_a_newer_format_is_refused(fresh, tmp_path):
+    (tmp_path / "newer" / fresh.prefix).mkdir(parents=True)
+    (tmp_path / "newer" / fresh.prefix / "format").write_text(str(FORMAT + 1))
+    assert "newer_format" in one_line_error(command("worker", "--data-dir", tmp_path / "newer", on=fresh))
+    with Client(fresh.bootstrap_server, prefix=fresh.prefix) as client:
+        produce(fresh, "settings", [bytes([FORMAT + 1]) + pack(SettingsChange({}))[1:]])
+        with pytest.raises(EngineError, match=f"has format {FORMAT + 1}"):
+            client.settings()
+
+
+@pytest.mark.parametrize("engine_settings", [{"policy": "thompson"}])
+def test_shared_settings_status_and_tail(live_engine, tmp_path):
+    engine = live_engine
+    assert "policy=random" in command("configure", "policy=Random", on=engine).stdout
+    refusal = one_line_error(command("worker", "--policy=adaptive", "--data-dir", tmp_path, on=engine))
+    assert "`engine configure policy=adaptive`" in refusal
+    with LocalWorker(
+        engine.bootstrap_server, engine.prefix, tmp_path / "second", policy="thompson", role="decide"
+    ):
+        assert engine.settings().policy == "random"
+
+    engine.put_actions([action("a", response_window="1s")])
+    engine.record_impressions([event(number) for number in range(100)])
+    engine.record_responses([event(number, outcome="negative") for number in range(10)])
+    engine.sync()
+    result = command("status", on=engine)
+    assert (
+        result.returncode == 0
+        and result.stdout.startswith("All is well.")
+        and "impressions 100" in result.stdout
+    )
+    engine.record_impressions([event(number) for number in range(100, 400)])
+    [warning] = engine.wait_for(lambda: status(engine).warnings)
+    assert warning.code == "responses_stopped"
+
+    engine.decide([request(1), request(2)])
+    printed = command("tail", "decisions", "--from-start", "-n", "2", on=engine).stdout
+    assert {json.loads(line)["request_id"] for line in printed.splitlines()} == {"r1", "r2"}
+
+
+@pytest.mark.parametrize(("positives", "warned"), [(0, True), (1, True), (40, False), (200, False)])
+def test_status_warns_of_an_action_that_will_take_months_to_mature(positives, warned):
+    catalogue, start = Catalogue(), 1_800_000_000_000
+    catalogue.put([json.dumps(action("a", "email")).encode()], [start])
+    beliefs = {"a": SimpleNamespace(impressions=5_000, peak_positives=positives)}
+    assert bool(list(_slow_maturity(catalogue, beliefs, start + 14 * 86_400_000))) == warned
+
+
+def test_a_stuck_worker_exits(fresh, tmp_path):
+    stuck = (
+        "import asyncio, engine.cli, engine.worker.health as health, engine.agents.decision as decision\n"
+        "health.STUCK_S = 5\n"
+        "decision.DecisionAgent.handle = lambda *_: asyncio.Event().wait()\n"
+        "engine.cli.main()"
+    )
+    settings = {
+        "command": [sys.executable, "-c", stuck],
+        "role": "decide",
+        "partitions": 1,
+        "journal_partitions": 1,
+    }
+    with LocalWorker(fresh.bootstrap_server, fresh.prefix, tmp_path / "worker", **settings) as worker:
+        produce(fresh, "requests", [request(1)])
+        assert worker.process.wait(100) == 1 and worker.events("stuck")
+
+
+def test_a_failed_wait_shows_lag_and_dead_letters(live_engine):
+    produce(live_engine, "impressions", [event(1, "never-put")])
+    live_engine.wait_for(live_engine.dead_letters)
+    live_engine.sync()
+    children = psutil.Process(live_engine.worker.process.pid).children()
+    live_engine.worker.process.kill()
+    live_engine.wait_for(
+        lambda: not any(c.is_running() and c.status() != psutil.STATUS_ZOMBIE for c in children)
+    )
+    produce(live_engine, "responses", [event(1)])
+    with pytest.raises(TimeoutError, match=r"(?s)'responses': 1.*never-put.*not running"):
+        live_engine.sync(timeout=0.2)

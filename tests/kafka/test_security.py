@@ -1,0 +1,126 @@
+"""TLS, mutual TLS and SASL against a real broker."""
+
+import pytest
+import trustme
+from confluent_kafka.admin import ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
+from cryptography.hazmat.primitives import serialization
+from outside import action, command, event, request
+
+from engine import Client
+from engine.broker import HOST, Broker, free_port
+from engine.errors import EngineError
+from engine.kafka import security
+from engine.kafka.cluster import Cluster
+from engine.testing.live import LiveEngine
+
+PASSWORD, WRONG = "correct-horse-battery", "wrong-tr0ub4dor"
+MODULES = "org.apache.kafka.common.security"
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory):
+    """For each way in: the address, and the client's settings."""
+    folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(folder / "stranger.pem")
+    for name, leaf in (
+        ("server", authority.issue_cert(HOST)),
+        ("client", authority.issue_cert("client.test")),
+    ):
+        key = serialization.load_pem_private_key(leaf.private_key_pem.bytes(), None)
+        lock = serialization.BestAvailableEncryption(PASSWORD.encode()) if name == "client" else None
+        pem = key.private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            lock or serialization.NoEncryption(),
+        )
+        (folder / f"{name}.pem").write_bytes(pem + leaf.cert_chain_pems[0].bytes())
+
+    ports = {"SSL": free_port(), "SASL_SSL": free_port()}
+    settings = {
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": folder / "server.pem",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": folder / "ca.pem",
+        "ssl.client.auth": "required",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "listener.name.sasl_ssl.plain.sasl.jaas.config": (
+            f'{MODULES}.plain.PlainLoginModule required user_engine="{PASSWORD}";'
+        ),
+        "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": f"{MODULES}.scram.ScramLoginModule required;",
+    }
+    with Broker(folder / "kafka", settings=settings, listeners=ports) as broker:
+        cluster, scram = (
+            Cluster(broker.address, "setup"),
+            ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096),
+        )
+        user = UserScramCredentialUpsertion("engine", scram, PASSWORD.encode())
+        cluster.admin.alter_user_scram_credentials([user])["engine"].result()
+        trust = {"ssl.ca.location": str(folder / "ca.pem")}
+        own = dict.fromkeys(("ssl.certificate.location", "ssl.key.location"), str(folder / "client.pem"))
+        sasl = trust | {"security.protocol": "SASL_SSL", "sasl.username": "engine", "sasl.password": PASSWORD}
+        yield {
+            "mutual": (
+                f"{HOST}:{ports['SSL']}",
+                trust | own | {"security.protocol": "ssl", "ssl.key.password": PASSWORD},
+            ),
+            "plain": (f"{HOST}:{ports['SASL_SSL']}", sasl | {"sasl.mechanism": "PLAIN"}),
+            "scram": (f"{HOST}:{ports['SASL_SSL']}", sasl | {"sasl.mechanisms": "SCRAM-SHA-512"}),
+            "plaintext": (broker.address, trust | {"security.protocol": "SSL"}),
+            "stranger": str(folder / "stranger.pem"),
+        }
+        broker.kill()
+
+
+@pytest.mark.parametrize("way", ["mutual", "plain", "scram"])
+def test_every_client_of_the_worker_connects(secured, tmp_path, way):
+    address, kafka = secured[way]
+    with LiveEngine(address, tmp_path, kafka=kafka, log_level="debug") as engine:
+        engine.put_actions([action("a"), action("b", "email", min_reach=1)])
+        assert all(decision.actions for decision in engine.decide([request(1), request(1, "email")]))
+        engine.record_impressions([event(1)])
+        engine.sync()
+        assert engine.beliefs()["a"].impressions == 1
+        assert PASSWORD not in engine.worker.log_file.read_text()
+
+
+@pytest.mark.parametrize(
+    ("way", "change", "cause"),
+    [
+        ("plain", {"sasl.password": WRONG}, "authentication"),
+        ("scram", {"sasl.password": WRONG}, "authentication"),
+        ("mutual", {"ssl.key.password": WRONG}, "kafka_setting"),
+        ("plain", {"ssl.ca.location": "stranger"}, "certificate verify failed"),
+        ("plaintext", {}, "SSL"),
+    ],
+)
+def test_a_refusal_is_named_without_the_secret(secured, tmp_path, way, change, cause):
+    address, kafka = secured[way]
+    kafka = kafka | {name: secured.get(value, value) for name, value in change.items()}
+    flags = [f"--kafka={name}={value}" for name, value in kafka.items()]
+    result = command("worker", "--bootstrap-server", address, "--data-dir", tmp_path, *flags)
+    assert result.returncode == 1 and cause in result.stderr and len(result.stderr.splitlines()) == 1
+    assert PASSWORD not in result.stderr and WRONG not in result.stderr
+
+
+def test_mutual_tls_needs_a_certificate(secured):
+    address, kafka = secured["mutual"]
+    with pytest.raises(EngineError, match=r"(?i)certificate|ssl"):
+        Client(address, kafka={name: kafka[name] for name in ("security.protocol", "ssl.ca.location")})
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"ssl.ca.location": "ca.pem"},
+        {"sasl.password": PASSWORD},
+        {"security.protocol": "SASL_PLAINTEXT", "ssl.ca.location": "ca.pem"},
+        {"security.protocol": "SASL_SSL", "sasl.mechanism": "PLAIN"},
+        {"security.protocol": "SASL_SSL", "sasl.jaas.config": PASSWORD},
+        {"security.protocol": "TLS"},
+    ],
+)
+def test_settings_that_would_protect_less_than_they_seem_to_are_refused(settings):
+    with pytest.raises(EngineError) as refusal:
+        security.checked(settings)
+    assert PASSWORD not in str(refusal.value)

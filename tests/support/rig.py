@@ -1,0 +1,188 @@
+"""Workers under load, and the audit that every fault must pass: the recount's figures, one decision a request."""
+
+import itertools
+import json
+import os
+import random
+import sys
+import threading
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from outside import action, consume, now_ms, producer
+from recount import counts_of, recount
+
+from engine import Client
+from engine.core.times import duration_ms
+from engine.kafka import topics
+from engine.worker.local import LocalWorker
+
+ACTIONS = [f"web-{number}" for number in range(8)]
+BUDGETS = {"scarce": 150, "plenty": 10**9}
+CONTACTS = 2
+PATIENCE_S = 120
+
+
+class Rig:
+    def __init__(self, address, folder, *, window="1h", grace="1d", rate=300, seed=0, **settings):
+        self.bootstrap_server, self.prefix, self.folder = address, f"rig-{os.urandom(4).hex()}", folder
+        self.window_ms, self.workers = duration_ms(window), []
+        self.settings = {"partitions": 3, "journal_partitions": 3, **settings}
+        self.settings |= {"grace": grace, "contact_limit": f"{CONTACTS}/7d"}
+        self.client = Client(address, prefix=self.prefix, timeout=PATIENCE_S, create_topics=False)
+        layout = topics.Layout(self.settings["partitions"], self.settings["journal_partitions"])
+        topics.create_missing(self.client.cluster, layout)
+        self.client.put_actions(
+            [action(name, response_window=window) for name in ACTIONS]
+            + [
+                action(name, "email", min_reach=1, budget={"max": most}, value=1e6 if name == "scarce" else 1)
+                for name, most in BUDGETS.items()
+            ]
+        )
+        self._random, self._rate, self._numbers = random.Random(seed), rate, itertools.count()
+        self._flowing, self._thread = threading.Event(), None
+
+    def topic(self, name):
+        return f"{self.prefix}.{name}"
+
+    def worker(self, name, *, crash_at=None, wait=True, **settings):
+        """Start a worker on the folder `name`. `crash_at` is one of `crashing.STEPS`."""
+        if crash_at:
+            settings["command"] = [sys.executable, str(Path(__file__).with_name("crashing.py")), crash_at]
+        worker = LocalWorker(
+            self.bootstrap_server, self.prefix, self.folder / name, **self.settings | settings
+        )
+        self.workers.append(worker)
+        return worker.start(wait=wait)
+
+    def start_traffic(self):
+        self._flowing.set()
+        self._thread = threading.Thread(target=self._traffic, daemon=True)
+        self._thread.start()
+
+    def stop_traffic(self):
+        self._flowing.clear()
+        if self._thread:
+            self._thread.join()
+
+    def wait_for(self, condition, what):
+        deadline = time.monotonic() + PATIENCE_S
+        while not (result := condition()):
+            assert time.monotonic() < deadline, f"waited in vain for {what}\n{self.logs()}"
+            time.sleep(0.1)
+        return result
+
+    def keeps_working(self):
+        """Wait until a new request of each direction is decided, and all events so far are counted."""
+        number = next(self._numbers)
+        probes = [
+            {"request_id": f"p{number}", "customer_id": f"p{number}", "channel": c} for c in ("web", "email")
+        ]
+        try:
+            assert all(decision.actions for decision in self.client.decide(probes))
+            self.client.sync()
+        except TimeoutError as error:
+            raise AssertionError(f"{error}\n{self.logs()}") from None
+
+    def audit(self):
+        self.stop_traffic()
+        self.keeps_working()
+        self.audit_counts()
+        self.audit_decisions()
+
+    def audit_counts(self):
+        shown, answers = (
+            [(json.loads(m.value()), m.timestamp()[1]) for m in consume(self, topic)]
+            for topic in ("impressions", "responses")
+        )
+        short = self.window_ms <= 60_000
+        if short:
+            self.wait_for(
+                lambda: not any(b.pending for b in self.client.beliefs().values()), "windows to close"
+            )
+        expected = recount(shown, answers, lambda *_: self.window_ms, float("inf") if short else now_ms())
+        assert sum(counts["positives"] for counts in expected.values()) > 0
+        self.wait_for(lambda: self.client.report().watermark_ms, "a watermark")
+        assert counts_of(self.client.beliefs()) == expected, self.logs()
+
+    def audit_decisions(self):
+        def identities(messages):
+            return Counter((m["request_id"], m["customer_id"], m["channel"]) for m in messages)
+
+        asked = identities(json.loads(m.value()) for m in consume(self, "requests"))
+
+        def all_decided():
+            found = [json.loads(m.value()) for m in consume(self, "decisions")]
+            return len(found) >= asked.total() and found
+
+        decisions = self.wait_for(all_decided, "every decision")
+        assert identities(decisions) == asked, self.logs()
+
+        outbound = defaultdict(list)
+        for decision in decisions:
+            if decision["channel"] == "email":
+                outbound[decision["request_id"], decision["customer_id"]].append(decision)
+        used, contacts = Counter(), Counter()
+        for (_, customer), given in outbound.items():
+            assert sum(not decision["repeat"] for decision in given) == 1
+            assert all(decision["actions"] == given[0]["actions"] for decision in given)
+            used.update(offer["action_id"] for offer in given[0]["actions"])
+            contacts[customer] += bool(given[0]["actions"])
+        asked_for = Counter(customer for _, customer in outbound)
+        assert dict(contacts) == {customer: min(count, CONTACTS) for customer, count in asked_for.items()}
+        assert used["scarce"] == BUDGETS["scarce"] or (
+            used["scarce"] < BUDGETS["scarce"] and used["plenty"] < 3
+        )
+        assert {name: use.used for name, use in self.client.budgets().items() if use.used} == used
+
+    def logs(self):
+        return "\n".join(
+            f"--- {w.data_dir.name}, running: {w.running}\n{w.log_tail()}" for w in self.workers[-4:]
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self._flowing.clear()
+        for worker in self.workers:
+            worker.kill()
+        self.client.close()
+        deleted = self.client.cluster.admin.delete_topics(
+            list(map(self.topic, topics.ALL)), request_timeout=5
+        )
+        for future in deleted.values():
+            future.exception()
+
+    def _traffic(self):
+        out, chance, later = producer(self, enable_idempotence=True, linger_ms=20), self._random.random, []
+
+        def send(topic, message):
+            out.produce(self.topic(topic), json.dumps(message), key=os.urandom(2))
+            if chance() < 0.1:
+                later.append((topic, message))
+
+        while self._flowing.is_set():
+            due, later = later, []
+            for topic, message in due:
+                send(topic, message)
+            for _ in range(self._rate // 10):
+                number = next(self._numbers)
+                ids = {
+                    "request_id": f"r{number}",
+                    "customer_id": f"c{self._random.randrange(number // 3 + 1)}",
+                }
+                send("requests", ids | {"channel": "email" if chance() < 0.5 else "web"})
+                age_ms = 3 * self.window_ms if chance() < 0.2 else 0
+                seen = ids | {"action_id": self._random.choice(ACTIONS), "time": now_ms() - age_ms}
+                if chance() < 0.4:
+                    answer = {"outcome": "positive" if chance() < 0.7 else "negative"}
+                    answer["time"] = seen["time"] + int(chance() * 1.2 * self.window_ms)
+                    later.append(("responses", seen | answer)) if chance() < 0.7 else send(
+                        "responses", seen | answer
+                    )
+                if chance() < 0.97:
+                    later.append(("impressions", seen)) if chance() < 0.3 else send("impressions", seen)
+            time.sleep(0.1)
+        out.flush(PATIENCE_S)
