@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import shlex
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Column, Table
 
-from benchmarks import count, decide, peers
+from benchmarks import count, decide, embedded, latency, peers, recovery, wide
 from benchmarks.harness import Bench, Row, WrongAnswer
 from engine.broker import Broker
 from engine.errors import EngineError
@@ -23,12 +24,22 @@ CASES = {
         count.count,
         count.large,
         decide.decide,
+        latency.latency,
+        latency.freshness,
+        recovery.failover,
+        recovery.rebuild,
+        recovery.growth,
+        wide.events,
+        wide.requests,
+        wide.quiet,
+        embedded.embedded,
     )
 }
 
 
 def main() -> int:
     options, rows, failures = _options(), [], {}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the peers and the files go too
     progress = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     with (
         tempfile.TemporaryDirectory(prefix="benchmarks-") as folder,
@@ -42,7 +53,7 @@ def main() -> int:
                 for row in CASES[name](bench):
                     rows.append(row)
                     progress.print(*_cells(row), sep="  ", style="dim")
-            except (WrongAnswer, TimeoutError, EngineError) as error:
+            except (WrongAnswer, TimeoutError, EngineError, ModuleNotFoundError) as error:
                 failures[name] = str(error)
                 progress.print(f"{name} failed: {error}", style="red")
 

@@ -45,7 +45,7 @@ def decide(bench: Bench) -> Iterator[Row]:
             ours[actions] = rate(engine, bench.scaled(REQUESTS), actions)
         yield Row(f"decide, {actions:,} actions", ENGINE, ours[actions], UNIT)
     if "quix" in bench.peers:
-        with taught_quix(bench, "decide") as quix:
+        with taught_quix(bench, commit_s=1) as quix:
             theirs = rate(quix, bench.scaled(REQUESTS), 100)
         yield Row("decide, 100 actions", "quix", theirs, UNIT)
         yield Row("decide, 100 actions", ENGINE, ours[100], UNIT, theirs, "quix")
@@ -73,10 +73,10 @@ def taught_engine(bench: Bench, actions: list[dict]) -> Iterator[RunningEngine]:
 
 
 @contextmanager
-def taught_quix(bench: Bench, job: str) -> Iterator[Contender]:
+def taught_quix(bench: Bench, commit_s: float) -> Iterator[Contender]:
     for_each = zip(action_names(100), _positives(100), strict=True)
     beliefs = {name: (1 + liked, 1 + _SHOWN - liked) for name, liked in for_each}
-    with peers.running(bench, "quix", job, json.dumps(beliefs)) as quix:
+    with peers.running(bench, "quix", "decide", json.dumps(beliefs), str(commit_s)) as quix:
         yield quix
 
 

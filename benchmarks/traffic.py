@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Style(NamedTuple):
     request: str = "%016x"
     customer: str = "customer-%d"
     customers: int = 5_000_000
-    rfc_3339: bool = False
+    times: Literal["epoch", "rfc-3339"] | None = "epoch"
     frame: bytes = b""
 
 
@@ -73,15 +73,15 @@ class Events:
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[list[Record]]:
         """The records, keyed by action: that lets the peers count without repartitioning."""
         style, stop = self.style, len(self) if stop is None else stop
-        head = f'{{"request_id":"{style.request}","customer_id":"{style.customer}","action_id":"%s",'
-        tail = '"time":"%s"}' if style.rfc_3339 else '"time":%d}'
-        outcomes = ("", '"outcome":"positive",', '"outcome":"negative",')
+        head = f'{{"request_id":"{style.request}","customer_id":"{style.customer}","action_id":"%s"'
+        tail = {"epoch": ',"time":%d}', "rfc-3339": ',"time":"%s"}', None: "%.0a}"}[style.times]
+        outcomes = ("", ',"outcome":"positive"', ',"outcome":"negative"')
         forms = [style.frame + (head + outcome + tail).encode() for outcome in outcomes]
         topics, names = ("impressions", "responses", "responses"), np.bytes_(action_names(self.actions))
         for first in range(start, stop, _CHUNK):
             part = slice(first, min(first + _CHUNK, stop))
             numbers, times = self._numbers[part], self._times_ms[part].astype(np.int64) + self._start_ms
-            if style.rfc_3339:
+            if style.times == "rfc-3339":
                 times = np.datetime_as_string(times.astype("datetime64[ms]"), timezone="UTC").astype(bytes)
             requests = (numbers.astype(np.uint64) + np.uint64(self._seed << 32)) * _SCRAMBLE
             customers = (requests >> np.uint64(20)) % np.uint64(style.customers)

@@ -43,6 +43,7 @@ def running(bench: Bench, name: str, job: str, *arguments: str) -> Iterator[Cont
                 cwd=folder,
                 stdout=output,
                 stderr=output,
+                start_new_session=True,  # as the worker has: Linux shares the cores out by session
             )
 
         def check_alive() -> None:

@@ -1,0 +1,36 @@
+"""An ordinary Faust agent, one event at a time and at least once: python faust_app.py count ADDRESS PREFIX"""
+
+import sys
+
+import faust
+from joining import NO_COUNTS, UNSEEN, merged, recounted
+
+_, address, prefix = sys.argv[1:]
+app = faust.App(
+    prefix,
+    key_serializer="raw",
+    broker=f"kafka://{address}",
+    store="rocksdb://",
+    topic_partitions=4,
+    topic_disable_leader=True,
+    web_enabled=False,
+)
+ids, counts, reports = app.Table("ids"), app.Table("counts"), app.topic(f"{prefix}.counts")
+
+
+@app.agent(app.topic(f"{prefix}.events"))
+async def count(events):
+    async for event in events:
+        action = event["action_id"]
+        if "request_id" not in event:
+            await reports.send(key=action.encode(), value=counts.get(action, NO_COUNTS))
+            continue
+        key = f"{event['request_id']}\0{event['customer_id']}\0{action}"
+        old = ids.get(key, UNSEEN)
+        if new := merged(old, event):
+            ids[key] = new
+            counts[action] = recounted(counts.get(action, NO_COUNTS), old, new)
+
+
+sys.argv[1:] = ["worker", "--loglevel", "warn"]
+app.main()

@@ -1,0 +1,117 @@
+"""The engine alone, on inputs that it was not tuned for. Each rate is set against the plain input's."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from benchmarks import count, decide
+from benchmarks.harness import ENGINE, UNBATCHED, Bench, Row, RunningEngine, WrongAnswer
+from benchmarks.latency import waits_s
+from benchmarks.traffic import Events, Style, action_names, catalogue, response_rates
+
+_STYLES = {
+    "ids of 200 characters": Style(request="r" * 184 + "%016x", customer="c" * 190 + "%010d"),
+    "non-ASCII ids": Style(request="заявка-%016x", customer="顧客🙂-%d"),
+    "RFC 3339 times": Style(times="rfc-3339"),
+    "Schema Registry frames": Style(frame=b"\0\0\0\0\7"),
+    "one hot customer": Style(customers=1),
+}
+_BAD = (
+    b"not JSON",
+    b'{"request_id":"r","action_id":"offer-0"}',
+    b'{"request_id":"r","customer_id":"c","action_id":"never-put"}',
+    b'{"request_id":"r","customer_id":"c","action_id":"offer-0","time":1700000000}',
+)
+
+
+def events(bench: Bench) -> Iterator[Row]:
+    """Counting with long and non-ASCII ids, RFC 3339, frames, a hot customer, no batches, bad messages."""
+    ids = bench.scaled(500_000)
+    base, _ = count.engine_rate(bench, Events(ids))
+    yield Row("count, plain", ENGINE, base, count.UNIT)
+    for name, style in _STYLES.items():
+        rate, _ = count.engine_rate(bench, Events(ids, style=style))
+        yield Row(f"count, {name}", ENGINE, rate, count.UNIT, base, "plain")
+    rate, _ = count.engine_rate(bench, Events(ids // 5), producer=UNBATCHED)
+    yield Row("count, one event a produce", ENGINE, rate, count.UNIT, base, "plain")
+    yield Row("count, only bad messages", ENGINE, _bad_rate(bench, ids // 2), count.UNIT, base, "plain")
+
+
+def requests(bench: Bench) -> Iterator[Row]:
+    """Deciding among 100 actions with rules on every action, and with scores on every request."""
+    size, ruled = bench.scaled(300_000), catalogue(100)
+    for number, action in enumerate(ruled):
+        action["eligibility"] = [
+            {"attribute": "age", "op": ">=", "value": 18 + number % 40},
+            {"attribute": "segment", "op": "!=", "value": "abcd"[number % 4]},
+        ]
+    attributes = [{"attributes": {"age": 20 + n % 61, "segment": "abcd"[n % 4]}} for n in range(244)]
+    guesses = response_rates(100) * np.random.default_rng(0).uniform(0.5, 1.5, (100, 100))
+    scores = [{"scores": dict(zip(action_names(100), row, strict=True))} for row in guesses.round(4).tolist()]
+    base = None
+    for name, actions, extras, share in (
+        ("plain", catalogue(100), None, 1),
+        ("rules on every action", ruled, attributes, 1),
+        ("100 scores on every request", catalogue(100), scores, 0.2),
+    ):
+        with decide.taught_engine(bench, actions) as engine:
+            rate = decide.rate(engine, int(size * share), 100, extras)
+        yield Row(f"decide, {name}", ENGINE, rate, decide.UNIT, base, "plain" if base else "")
+        base = base or rate
+
+
+def quiet(bench: Bench) -> Iterator[Row]:
+    """An idle worker, a trickle of traffic, `import engine` and `engine --help`."""
+    seconds = bench.scaled(15, least=3)
+    with decide.taught_engine(bench, catalogue(100)) as engine:
+        time.sleep(2)
+        with engine.measured() as usage:
+            time.sleep(seconds)
+        yield Row("idle", ENGINE, 100 * usage.cpu_s / usage.wall_s, "% of a core")
+        yield Row("idle: memory", ENGINE, usage.pss_mb, "MB PSS")
+        with engine.measured() as usage:
+            waits = waits_s(engine, range(10 * seconds), 10)
+        yield Row("10 requests a second", ENGINE, 100 * usage.cpu_s / usage.wall_s, "% of a core")
+        yield Row("10 requests a second: median wait", ENGINE, 1_000 * np.median(waits), "ms")
+        yield Row("10 events a second", ENGINE, _trickle_percent(engine, seconds), "% of a core")
+    for name, arguments in (
+        ("import engine", ["-c", "import engine"]),
+        ("from engine import Engine", ["-c", "from engine import Engine"]),
+        ("engine --help", ["-m", "engine", "--help"]),
+    ):
+        yield Row(name, ENGINE, min(_run_ms([sys.executable, *arguments]) for _ in range(3)), "ms")
+
+
+def _bad_rate(bench: Bench, size: int) -> float:
+    with bench.engine() as engine:
+        engine.client.put_actions(catalogue(100))
+        producer, cluster = engine.producer(), engine.cluster
+        with engine.measured() as usage:
+            engine.send(producer, [[("impressions", b"%d" % n, _BAD[n % len(_BAD)]) for n in range(size)]])
+            engine.sync()
+        if (letters := sum(cluster.offsets(cluster.partitions("dead-letters"), "end").values())) != size:
+            raise WrongAnswer(f"{size:,} bad messages became {letters:,} dead letters")
+    return size / usage.cpu_s
+
+
+def _trickle_percent(engine: RunningEngine, seconds: int) -> float:
+    before, trickle, producer = (
+        count.engine_counts(engine, 100),
+        Events(10 * seconds),
+        engine.producer(UNBATCHED),
+    )
+    with engine.measured() as usage:
+        for record in next(trickle.chunks()):
+            engine.send(producer, [[record]])
+            time.sleep(0.1)
+    count.check(count.engine_counts(engine, 100) - before, trickle.recount())
+    return 100 * usage.cpu_s / usage.wall_s
+
+
+def _run_ms(command: list[str]) -> float:
+    started = time.monotonic()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return 1_000 * (time.monotonic() - started)
