@@ -1,0 +1,47 @@
+"""The checked requests of one call, or some of them."""
+
+from collections.abc import Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+from engine.core.catalogue import Catalogue
+from engine.core.messages import Request
+from engine.core.portions import portions
+from engine.core.refusals import BadItem
+from engine.core.requests import read_requests
+
+
+class Ask(NamedTuple):
+    values: list[bytes]
+    requests: list[Request]
+    arrivals_ms: list[int]
+
+    @classmethod
+    def checked(cls, values: list[bytes], now_ms: int) -> "Ask":
+        arrivals_ms = [now_ms] * len(values)
+        read = read_requests(values, arrivals_ms)
+        if read.refusals:
+            raise BadItem("requests", read.refusals)
+        return cls(values, read.messages, arrivals_ms)
+
+    @classmethod
+    def joined(cls, asks: Sequence["Ask"]) -> "Ask":
+        if len(asks) == 1:
+            return asks[0]
+        return cls(*(list(chain.from_iterable(column)) for column in zip(*asks, strict=True)))
+
+    def at(self, items: Sequence[int]) -> "Ask":
+        values, requests, arrivals_ms = self
+        return Ask([values[i] for i in items], [requests[i] for i in items], [arrivals_ms[i] for i in items])
+
+    def portions(self, catalogue: Catalogue) -> list["Ask"]:
+        if len(self.values) == 1:
+            return [self]
+        cuts = portions(self.requests, list(map(len, self.values)), catalogue)
+        return [Ask(self.values[cut], self.requests[cut], self.arrivals_ms[cut]) for cut in cuts]
+
+
+def dealt(decisions: list[bytes], asks: Sequence[Ask]) -> list[list[bytes]]:
+    """The decisions of the joined asks, ask by ask."""
+    rest = iter(decisions)
+    return [list(islice(rest, len(ask.values))) for ask in asks]

@@ -1,0 +1,81 @@
+"""A call's query, and its body cut into messages. The core checks those as it does the ones from Kafka."""
+
+import asyncio
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from engine.core.limits import NESTING
+from engine.web import limits
+from engine.web.problems import Problem
+from engine.web.queues import Room
+
+Q = TypeVar("Q")
+
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_ARRIVING = Room("still sending their bodies")
+
+
+class Body(NamedTuple):
+    values: list[bytes]
+    listed: bool
+    size: int
+
+
+async def read_body(request: web.Request) -> Body:
+    # A page can send forms and plain text anywhere, but JSON only to its own site.
+    if request.content_type != "application/json":
+        raise Problem("content_type", "send the header `Content-Type: application/json`")
+    if request.headers.get("Content-Encoding", "identity") != "identity":
+        raise Problem("content_type", "send the body uncompressed, without `Content-Encoding`")
+    body = await _bytes_of(request)
+    if not body.lstrip().startswith(b"["):
+        return Body([body], False, len(body))
+    try:
+        items = _split(body)
+    except RecursionError:
+        raise Problem("too_deep", f"a message is nested more than {NESTING} levels deep") from None
+    except ValueError as error:
+        raise Problem("not_json", f"not UTF-8 JSON: {error}") from None
+    if len(items) > limits.ITEMS:
+        raise Problem("too_large", f"the list has {len(items):,} messages; the limit is {limits.ITEMS:,}")
+    return Body(list(map(bytes, items)), True, len(body))
+
+
+def query_of(request: web.Request, kind: type[Q]) -> Q:
+    query = dict(request.query)
+    if len(query) < len(request.query):
+        raise Problem("invalid", "the query gives a name twice")
+    try:
+        return msgspec.convert(query, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise Problem("invalid", f"the query: {error}") from None
+
+
+async def _bytes_of(request: web.Request) -> bytes:
+    try:
+        if (request.content_length or 0) > limits.BODY_BYTES:
+            raise web.HTTPRequestEntityTooLarge(limits.BODY_BYTES, 0)
+        if request.content.is_eof():
+            return await request.read()
+        async with asyncio.timeout(limits.BODY_S):
+            return await _gathered(request)
+    except web.HTTPRequestEntityTooLarge:
+        raise Problem("too_large", f"the body has more than {limits.BODY_BYTES:,} bytes") from None
+    except TimeoutError:
+        raise Problem("slow_body", f"the body did not arrive within {limits.BODY_S} s") from None
+    except (web.RequestPayloadError, ConnectionError):
+        raise Problem("bad_request", "the body was cut short or badly framed") from None
+
+
+async def _gathered(request: web.Request) -> bytes:
+    """Room is taken as the bytes come, so that a caller who only promises many cannot crowd others out."""
+    body = bytearray()
+    with _ARRIVING.taken() as take_more:
+        async for chunk in request.content.iter_any():
+            body += chunk
+            if len(body) > limits.BODY_BYTES:
+                raise web.HTTPRequestEntityTooLarge(limits.BODY_BYTES, 0)
+            take_more(len(chunk))
+    return bytes(body)

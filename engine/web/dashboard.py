@@ -1,0 +1,130 @@
+"""The dashboard's files and the calls that its page makes. Those are not part of the API."""
+
+import asyncio
+import time
+from functools import partial
+from importlib.resources import files
+from typing import Any, Literal
+
+import msgspec
+from aiohttp import web
+from msgspec import Struct
+
+from engine.agents.host import now_ms
+from engine.core import codec
+from engine.core.messages import Decision
+from engine.core.refusals import BadItem
+from engine.streaming.agent import blocking
+from engine.web.asks import Ask
+from engine.web.board import Board, View
+from engine.web.bodies import query_of, read_body
+from engine.web.desk import Desk
+from engine.web.problems import Problem, answer
+from engine.web.queues import Room
+from engine.web.survey import Survey
+from engine.web.traffic import Traffic
+
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_REFRESH_MS = 1_500
+_REST_PER_CPU = 30
+"""Pages are told to ask less often when they are costly or many."""
+
+
+class Switch(Struct):
+    action_id: str
+    status: Literal["active", "paused"]
+
+
+class Dashboard:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._traffic, self._survey = Traffic(desk.replica), Survey(desk.connect)
+        self._looking, self._rehearsing = Room("looking at the dashboard", 50), Room("being explained", 4)
+        self._drawing = asyncio.Lock()
+        self._rested_at = 0.0
+
+    def routes(self) -> list[web.RouteDef]:
+        static = {file.name: file.read_bytes() for file in files(__package__).joinpath("static").iterdir()}
+        paths = {name: "/" if name == "index.html" else f"/dashboard/{name}" for name in static}
+        return [
+            *(web.get(paths[name], partial(_file, name, content)) for name, content in static.items()),
+            web.get("/dashboard/state", self._state),
+            web.post("/dashboard/switch", self._switch),
+            web.post("/dashboard/why", self._why),
+        ]
+
+    async def run(self) -> None:
+        await asyncio.gather(self._traffic.run(), self._survey.run())
+
+    async def _state(self, request: web.Request) -> web.Response:
+        view, replica = query_of(request, View), self._desk.replica
+        self._survey.want()
+        with self._looking.taken():
+            async with self._drawing:
+                channel, cpu_s = await self._channel(view)
+        now = time.monotonic()
+        self._rested_at = min(max(self._rested_at, now) + cpu_s * _REST_PER_CPU, now + 30)
+        if (findings := self._survey.findings) and channel:
+            channel["lift"] = findings.lifts.get(channel["name"])
+            channel["budgets"] = [findings.budgets.get(row.action_id) for row in channel["rows"]]
+        return answer(
+            {
+                "refresh_ms": max(_REFRESH_MS, round((self._rested_at - now) * 1000)),
+                "prefix": replica.cluster.prefix,
+                "settings": replica.catalogue.settings,
+                "channels": [(name, known.direction) for name, known in replica.catalogue.channels.items()],
+                "channel": channel,
+                "status": findings and findings.status,
+                "status_age_ms": findings and now_ms() - findings.time_ms,
+                "failure": self._survey.failure if replica.broker_up else "the Kafka broker is away",
+            }
+        )
+
+    async def _channel(self, view: View) -> tuple[dict[str, Any] | None, float]:
+        channels = self._desk.replica.catalogue.channels
+        if not channels:
+            return None, 0.0
+        name = view.channel if view.channel in channels else next(iter(channels))
+        board = Board(self._desk.replica, name, self._traffic.samples(view.span))
+
+        def timed() -> tuple[dict[str, Any], float]:
+            started = time.thread_time()
+            return board.page(view), time.thread_time() - started
+
+        return await blocking(timed)
+
+    async def _switch(self, request: web.Request) -> web.Response:
+        switches, _, refusals = codec.decode(Switch, [await _only_message(request)])
+        if refusals:
+            raise BadItem("actions", refusals)
+        name, pause = switches[0].action_id, switches[0].status == "paused"
+        if self._desk.replica.catalogue.get(name) is None:
+            raise Problem("unknown_action", f"action {name[:300]!r} has not been put")
+        await self._desk.change_catalogue(lambda client: (client.pause if pause else client.resume)(name))
+        return answer(switches[0])
+
+    async def _why(self, request: web.Request) -> web.Response:
+        """A decision with its exclusions, which is neither committed, logged nor counted."""
+        [asked] = Ask.checked([await _only_message(request)], now_ms()).requests
+        asked.explain, decider = True, self._desk.replica.decider()
+        if not decider.is_outbound(str(asked.channel)):
+            return answer(decider.decide([asked], now_ms())[0])
+        with self._rehearsing.taken():
+            async with self._desk.through_kafka():
+                return answer(await blocking(self._rehearse, msgspec.json.encode(asked)))
+
+    def _rehearse(self, value: bytes) -> Decision:
+        with self._desk.connect() as client:
+            [[decision]] = client.stream_decisions([[value]], dry_run=True)
+        return decision
+
+
+async def _file(name: str, content: bytes, _: web.Request) -> web.Response:
+    return web.Response(body=content, content_type=_TYPES[name.rpartition(".")[2]], charset="utf-8")
+
+
+async def _only_message(request: web.Request) -> bytes:
+    body = await read_body(request)
+    if body.listed:
+        raise Problem("invalid", "send one message, not a list")
+    return body.values[0]

@@ -1,0 +1,14 @@
+"""Every stated limit of the HTTP server. `docs/http.md` lists them for users."""
+
+BODY_BYTES = 4_000_000
+ITEMS = 10_000
+ANSWER_PORTIONS = 8
+"""Bounds one call's decisions: see `engine.core.portions`."""
+BODY_S = 10
+"""How long a caller may take to send a body."""
+KAFKA_S = 10
+"""How long a call may wait for Kafka, or for a channel's owner."""
+CALLS, CALL_BYTES = 1_000, 32_000_000
+"""How much may be under way at each stage: arriving, being decided here, and waiting for Kafka."""
+LOG_BYTES = 64_000_000
+"""Inbound decisions that Kafka has not yet taken."""

@@ -1,0 +1,82 @@
+"""Calls that wait: how many may, and how those that wait together share one piece of work."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+from engine.web import limits
+from engine.web.problems import Problem
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Room:
+    """Refuses a call at once, where it would otherwise join a growing queue."""
+
+    def __init__(self, stage: str, calls: int = limits.CALLS) -> None:
+        self._stage, self._calls, self._bytes = stage, calls, limits.CALL_BYTES
+
+    @contextmanager
+    def taken(self, size: int = 0) -> Iterator[Callable[[int], None]]:
+        """A place for one call of `size` bytes. Yields a function that takes more bytes."""
+        held = 0
+
+        def take(more: int) -> None:
+            nonlocal held
+            if self._calls < 0 or more > self._bytes:
+                raise Problem("overloaded", f"too many calls are {self._stage}; try again shortly")
+            held, self._bytes = held + more, self._bytes - more
+
+        self._calls -= 1
+        try:
+            take(size)
+            yield take
+        finally:
+            self._calls, self._bytes = self._calls + 1, self._bytes + held
+
+
+class Batcher(Generic[T, R]):
+    """Hands `work` all the items that are waiting, with up to `lanes` batches under way. No timer delays it.
+
+    `work` returns one result for each item. An item whose caller has given up is left out.
+    """
+
+    def __init__(self, work: Callable[[list[T]], Awaitable[Sequence[R]]], lanes: int = 1) -> None:
+        self._work, self._lanes = work, lanes
+        self._waiting: list[tuple[T, asyncio.Future[R]]] = []
+        self._running: set[asyncio.Task[None] | None] = set()
+
+    def submit(self, item: T) -> asyncio.Future[R]:
+        loop = asyncio.get_running_loop()
+        result: asyncio.Future[R] = loop.create_future()
+        self._waiting.append((item, result))
+        if len(self._running) < self._lanes:
+            self._running.add(loop.create_task(self._drain()))
+        return result
+
+    async def _drain(self) -> None:
+        while batch := [entry for entry in self._waiting if not entry[1].done()]:
+            self._waiting = []
+            try:
+                results = await self._work([item for item, _ in batch])
+                for (_, future), result in zip(batch, results, strict=True):
+                    if not future.done():
+                        future.set_result(result)
+            except Exception as error:
+                for _, future in batch:
+                    if not future.done():
+                        future.set_exception(error)
+        self._waiting = []
+        self._running.remove(asyncio.current_task())
+
+
+def shared(work: Callable[[], Awaitable[R]]) -> Callable[[], Awaitable[R]]:
+    """`work`, one run at a time. Each caller gets the result of a run that began after it asked."""
+
+    async def for_all(callers: list[None]) -> list[R]:
+        return [await work()] * len(callers)
+
+    batcher = Batcher(for_all)
+    return lambda: batcher.submit(None)

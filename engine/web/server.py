@@ -1,0 +1,98 @@
+"""The web process: where it listens, what runs beside the server, and how it stops."""
+
+import asyncio
+import gc
+import os
+import socket
+from functools import partial
+
+import structlog
+from aiohttp import web
+
+from engine.client import Client
+from engine.config import Config
+from engine.errors import EngineError
+from engine.kafka.cluster import Cluster, explained
+from engine.web import limits
+from engine.web.api import Api
+from engine.web.dashboard import Dashboard
+from engine.web.desk import Desk
+from engine.web.guard import guard, is_loopback
+from engine.worker.supervisor import Job
+
+log = structlog.get_logger()
+
+_FINISH_CALLS_S = 0.6
+"""aiohttp waits up to twice this."""
+_FINISH_LOG_S = 1.2
+_IDLE_CONNECTION_S = 620
+"""Longer than load balancers keep theirs, so that they never send on one that is being closed."""
+
+
+def web_job(config: Config) -> Job:
+    """Refuse what can be refused before the worker forks."""
+    if _token(config) is None and not is_loopback(config.http_host):
+        raise EngineError(
+            "http_token",
+            f"--http-host {config.http_host} would let other machines in: set ENGINE_HTTP_TOKEN, or use 127.0.0.1",
+        )
+    _listen(config).close()  # kept open, it would be inherited by every role
+    return partial(_serve, config)
+
+
+async def _serve(config: Config, stopping: asyncio.Event) -> None:
+    stopped = asyncio.create_task(stopping.wait())
+    opening = asyncio.create_task(asyncio.to_thread(_open, config))
+    await asyncio.wait([opening, stopped], return_when="FIRST_COMPLETED")
+    if stopping.is_set():
+        return
+    desk = opening.result()
+    dashboard = Dashboard(desk)
+    duties = [desk.replica.follow, desk.replica.watch_broker, desk.owners.follow, desk.log.run, dashboard.run]
+    tasks = [asyncio.create_task(duty()) for duty in duties]
+
+    app = web.Application(middlewares=[guard(_token(config))], client_max_size=limits.BODY_BYTES)
+    app.add_routes(Api(desk, config.roles).routes() + dashboard.routes())
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        auto_decompress=False,
+        keepalive_timeout=_IDLE_CONNECTION_S,
+        shutdown_timeout=_FINISH_CALLS_S,
+    )
+    await runner.setup()
+    site = web.SockSite(runner, _listen(config), backlog=limits.CALLS)
+    await site.start()
+    gc.freeze()
+    log.info("ready", url=site.name)
+
+    done, _ = await asyncio.wait([stopped, *tasks], return_when="FIRST_COMPLETED")
+    await runner.cleanup()
+    await desk.log.finish(_FINISH_LOG_S)
+    with explained():
+        for task in done:
+            task.result()
+
+
+def _open(config: Config) -> Desk:
+    address, prefix, kafka = config.bootstrap_server, config.prefix, config.kafka
+    connect = partial(
+        Client, address, prefix=prefix, kafka=kafka, timeout=limits.KAFKA_S, create_topics=False
+    )
+    with explained():
+        return Desk(Cluster(address, prefix, kafka), connect)
+
+
+def _token(config: Config) -> str | None:
+    return (config.http_token and config.http_token.get_secret_value().strip()) or None
+
+
+def _listen(config: Config) -> socket.socket:
+    host, port = config.http_host, config.http_port
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+        raise EngineError(
+            "http_port", f"cannot listen on {host}:{port}: {cause}; choose another --http-port or --http-host"
+        ) from None

@@ -1,0 +1,35 @@
+// A channel's headline figures.
+
+import { byId, html } from "./dom.js";
+import { count, rate, signed } from "./format.js";
+
+const NO_LIFT = {
+  too_early: ["Too early", "The groups are still too small"],
+  no_control: ["No control", "Set control_share above 0"],
+  no_group: ["No groups", "Copy group onto impressions"],
+  no_impressions: ["–", "No impressions yet"],
+};
+
+export function drawFigures({ totals, lift, actions }) {
+  const { impressions, positives, pending, late, orphans } = totals;
+  byId("figures").replaceChildren(
+    figure("Impressions", count(impressions), `of ${count(actions)} ${actions === 1 ? "action" : "actions"}`),
+    figure("Positives", count(positives), impressions ? `${rate(positives / impressions)} of impressions` : "None yet"),
+    figure("Pending", count(pending), "Awaiting a response"),
+    figure("Late responses", count(late), `${count(orphans)} without an impression`),
+    liftFigure(lift),
+  );
+}
+
+function liftFigure(lift) {
+  const name = "Lift over random";
+  if (!lift) return figure(name, "–", "Not known yet");
+  const range = `95% interval ${signed(lift.low)} to ${signed(lift.high)}`;
+  const shown = figure(name, ...(NO_LIFT[lift.verdict] ?? [signed(lift.lift), range]));
+  shown.classList.add(lift.verdict);
+  shown.title = lift.detail;
+  return shown;
+}
+
+const figure = (name, value, note) =>
+  html("div", { class: "card" }, html("dt", {}, name), html("dd", {}, value), html("dd", { class: "muted" }, note));
