@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -48,8 +49,13 @@ def reads_file(command: Callable[..., None]) -> Callable[..., None]:
         from engine.files.source import Spelling, open_source
 
         spelling = Spelling(**{name: flags.pop(name) for name in added}, notify=note)
-        with open_source(flags.pop("file"), spelling) as source:
-            command(*first, file=source, **flags)
+        # Ending by an exception removes the scratch copies of the user's data.
+        before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        try:
+            with open_source(flags.pop("file"), spelling) as source:
+                command(*first, file=source, **flags)
+        finally:
+            signal.signal(signal.SIGTERM, before)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -9,6 +9,7 @@ import msgspec
 from engine.core import limits
 from engine.core.messages import Action, Decision
 from engine.files import cells
+from engine.files.attributes import attribute, tested_values
 from engine.files.messages import json_object
 from engine.files.scratch import literal
 from engine.files.source import Source
@@ -66,22 +67,22 @@ class Customers:
         self, source: Source, actions: Iterable[Action], channel: str, id_column: str | None = None
     ) -> None:
         self._channel, self._actions = channel, _actions_of(channel, list(actions))
-        kinds = _attribute_kinds(self._actions)
-        keys = set(map(key, kinds))
+        tested = tested_values(self._actions)
+        keys = set(map(key, tested))
         id_names = (id_column,) if id_column else ("customer_id", "customer", "id")
         table = Table(source, [id_names], lambda name: key(name) in keys or bool(_SCORE.fullmatch(name)))
         self._table, self._id = table, table.column(*id_names)
         cells.identifier(table, self._id)
 
-        columns = {name: column for name in kinds if (column := table.find(name))}
-        self._attributes = {name: _attribute(table, column, kinds[name]) for name, column in columns.items()}
+        columns = {name: column for name in tested if (column := table.find(name))}
+        self._attributes = {name: attribute(table, column, tested[name]) for name, column in columns.items()}
         scores = self._score_columns(set(columns.values()))
         self._scores = {name: cells.share(table, column) for name, column in scores.items()}
         used = {self._id, *columns.values(), *scores.values()}
         self._drop_repeated_rows(used)
 
         notify, names = source.spelling.notify, {column.name for column in used}
-        if missing := [name for name in kinds if name not in columns]:
+        if missing := [name for name in tested if name not in columns]:
             notify(f"Warning: no column for {_some(missing)}, so nobody passes a rule that tests it.")
         if unused := [name for name in table.header if name and name not in names]:
             notify(f"Not used by any rule, and not scores: {_some(unused)}.")
@@ -161,31 +162,6 @@ def _actions_of(channel: str, actions: list[Action]) -> list[Action]:
             f"channel {channel!r} {cause}; the outbound channels are {_some(outbound) or 'none'}"
         )
     return own
-
-
-def _attribute_kinds(actions: list[Action]) -> dict[str, set[type]]:
-    kinds = defaultdict(set)
-    for action in actions:
-        for condition in action.eligibility or () if action.status == "active" else ():
-            value = condition.value[0] if isinstance(condition.value, list) else condition.value
-            kinds[condition.attribute].add(float if type(value) is int else type(value))
-    return dict(kinds)
-
-
-def _attribute(table: Table, column: Column, kinds: set[type]) -> str:
-    if kinds == {float}:
-        number = cells.number(table, column)
-        table.refuse(
-            column, f"abs({number}) > {2**53}", "has too many digits for a number: use text in the rule"
-        )
-        return number
-    if kinds == {bool}:
-        return cells.boolean(table, column)
-    if kinds == {str}:
-        return column.sql
-    raise ValueError(
-        f"the rules compare {column.name!r} with values of several types, and a column has one type"
-    )
 
 
 def _some(names: list[str]) -> str:

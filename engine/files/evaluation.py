@@ -16,12 +16,11 @@ from scipy.special import chdtrc, softmax, stdtrit
 from engine.core.arrays import Floats
 from engine.core.settings import Settings
 from engine.files.logs import Log, Test, chi_square
-from engine.files.replay import replay
+from engine.files.replay import DRAWS_AN_ACTION, replay
 
 _SPREADS = np.geomspace(0.002, 3, 300)
-_MOST_RUNS, _ACTION_RUNS = 400, 12_000
+_MOST_RUNS, _CELLS_A_ROUND = 400, 1_500_000
 _RUNS_FOR_PERCENTILES = 40
-_ACTIONS_AT_ONCE = 20_000
 _FEW_POSITIVES = 5
 
 
@@ -62,7 +61,8 @@ def evaluate(
     """`advance` is told the percentage done."""
     rng, tests = np.random.default_rng(seed), log.tests
     sizes = np.array([len(test.impressions) for test in tests])
-    runs = int(np.clip(_ACTION_RUNS // sizes.sum(), 2 if len(tests) >= 30 else 10, _MOST_RUNS))
+    affordable = _CELLS_A_ROUND // (DRAWS_AN_ACTION * (sizes * np.maximum(sizes, 10)).sum())
+    runs = int(np.clip(affordable, 2 if len(tests) >= 30 else 10, _MOST_RUNS))
     rates = _true_rates(tests, runs, rng)
     traffic = np.array([test.impressions.sum() for test in tests])
     logged = np.array([drawn @ test.impressions for drawn, test in zip(rates, tests, strict=True)])
@@ -119,11 +119,11 @@ def _true_rates(tests: list[Test], runs: int, rng: np.random.Generator) -> list[
 
 def _parts(sizes: list[int], runs: int) -> Iterator[list[tuple[int, int]]]:
     """Pairs of test and run that can be replayed together."""
-    by_size = defaultdict(list)
+    by_size: dict[int, list[tuple[int, int]]] = defaultdict(list)
     for test, size in enumerate(sizes):
         by_size[size] += [(test, run) for run in range(runs)]
     for size, pairs in by_size.items():
-        step = max(1, _ACTIONS_AT_ONCE // size)
+        step = max(1, _CELLS_A_ROUND // (DRAWS_AN_ACTION * size * max(size, 10)))
         yield from (pairs[start : start + step] for start in range(0, len(pairs), step))
 
 

@@ -20,7 +20,7 @@ _USUAL = {
     "test": ("test_id", "test", "experiment_id", "experiment"),
     "time": ("time", "timestamp", "date"),
 }
-_MAX_ACTIONS, _MAX_ACTIONS_A_TEST, _MAX_IMPRESSIONS = 200_000, 10_000, 2_000_000_000
+_MAX_ACTIONS, _MAX_ACTIONS_A_TEST, _MAX_IMPRESSIONS = 200_000, 500, 2_000_000_000
 _MAX_LEVELS = 50
 _BEYOND_CHANCE = 1e-4
 _STRONG = 0.1

@@ -18,9 +18,10 @@ from engine.core.settings import Settings
 from engine.core.tally import Tally
 
 _START_MS, _STEP_MS = 1_767_225_600_000, 3_600_000
-_DRAWS = 200
-"""A round of more requests is split in the proportions of this many. On average, that is the same split."""
-_DRAWS_A_ROUND = 500_000
+DRAWS_AN_ACTION = 12
+"""A round's requests are split in the proportions of a sample of draws. On average that is the same split,
+and the sample is large enough that an even split leaves no action out."""
+_SMALL_SAMPLE_CELLS, _SMALL_SAMPLE_DRAWS = 250_000, 200
 
 _WEIGHED = np.dtype([(name, np.int64 if name == "sign" else ENTRY[name]) for name in ENTRY.names or ()])
 """A ledger entry whose sign says how many impressions it stands for."""
@@ -40,7 +41,7 @@ def replay(
     puts = [codec.encode(Action(slot, slot // actions, "inbound")) for slot in range(rates.size)]
     catalogue.put(puts, [_START_MS] * len(puts))
     shown, won = np.zeros((2, tests, actions), np.int64)
-    draws = int(np.clip(_DRAWS_A_ROUND // rates.size, 20, _DRAWS))
+    draws = max(DRAWS_AN_ACTION * actions, min(_SMALL_SAMPLE_CELLS // rates.size, _SMALL_SAMPLE_DRAWS))
     shape = (tests, draws, actions)
 
     def each_draw(values: Floats | Ints) -> Floats:

@@ -149,6 +149,14 @@ def test_a_campaign_keeps_the_rules_and_a_dry_run_predicts_it(live, run, tmp_pat
     assert (next_week["offered"], next_week["by_reason"]["contact_limit"]) == (0, 150)
 
 
+def test_letter_case_does_not_get_a_customer_past_a_rule(live, run):
+    rule = {"attribute": "consent", "op": "!=", "value": "withdrawn"}
+    live.put_actions([outbound("call", "upgrade", eligibility=[rule])])
+    people = "customer_id,consent\n1,given\n2,Withdrawn\n3,withdrawn\n4,"
+    summary = run("campaign - --channel call --run-id w1 --dry-run --json", people)
+    assert (summary["offered"], summary["by_reason"]) == (1, {"ineligible": 3})
+
+
 def test_a_killed_campaign_is_finished_by_running_it_again_in_any_order(live, run, tmp_path):
     live.put_actions([outbound("sms", "scarce", budget={"max": 15_000}), outbound("sms", "plenty")])
     people = [(n,) for n in range(80_000)]

@@ -1,0 +1,131 @@
+"""A weekly campaign through the real command, while inbound requests go on."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import duckdb
+import numpy as np
+
+from benchmarks.decide import taught_engine
+from benchmarks.harness import ENGINE, Bench, Row, WrongAnswer
+from benchmarks.latency import waits_s
+from benchmarks.traffic import catalogue
+
+CUSTOMERS = 3_000_000
+ACTIONS = 50
+INBOUND_PER_SECOND = 200
+
+_INBOUND_ROUND = 5 * INBOUND_PER_SECOND
+_TIERS = ["bronze", "silver", "gold"]
+
+
+def campaign(bench: Bench) -> Iterator[Row]:
+    """Decide for 3 million customers among 50 actions with rules, and time inbound requests meanwhile."""
+    count = bench.scaled(CUSTOMERS)
+    customers, offers = bench.folder / "customers.csv", bench.folder / "offers.csv"
+    _write_customers(customers, count)
+    budget = count // 500
+    with taught_engine(bench, catalogue(100)) as engine:
+        engine.client.configure(contact_limit="1/7d", control_share=0.05)
+        engine.client.put_actions(_actions(budget))
+        engine.sync()
+        waits_s(engine, range(INBOUND_PER_SECOND), INBOUND_PER_SECOND)  # warms the inbound path
+
+        flags = ["--channel", "email", "--run-id", "w01", "--out", str(offers), "--json"]
+        flags += ["--bootstrap-server", bench.broker.address, "--prefix", engine.cluster.prefix]
+        with engine.measured() as worker:
+            command, waits = _Command([*bench.command, "campaign", str(customers), *flags]), []
+            while not waits or command.is_alive():
+                first = (1 + len(waits)) * _INBOUND_ROUND
+                start = (lambda: None) if waits else command.start
+                waits.append(waits_s(engine, range(first, first + _INBOUND_ROUND), INBOUND_PER_SECOND, start))
+    if command.failed:
+        raise WrongAnswer("the campaign command failed")
+    _check(customers, offers, count, budget, json.loads(command.printed))
+
+    work = f"campaign, {count:,} customers"
+    yield Row(f"{work}, time", ENGINE, command.wall_s, "s")
+    yield Row(f"{work}, command CPU", ENGINE, command.cpu_s, "CPU-s")
+    yield Row(f"{work}, worker CPU", ENGINE, worker.cpu_s, "CPU-s")
+    yield Row(f"{work}, command peak memory", ENGINE, command.rss_mb, "MB")
+    yield Row(f"{work}, worker peak memory, all processes", ENGINE, worker.rss_mb, "MB")
+    meanwhile = np.concatenate(waits)[: _sent_by(command.wall_s)]
+    yield Row(f"{work}, inbound p99 meanwhile", ENGINE, 1_000 * np.quantile(meanwhile, 0.99), "ms")
+
+
+class _Command(threading.Thread):
+    def __init__(self, line: list[str]) -> None:
+        super().__init__()
+        self._line = line
+
+    def run(self) -> None:
+        started = time.monotonic()
+        with subprocess.Popen(self._line, stdout=subprocess.PIPE) as process:
+            self.printed = process.stdout.read()
+            _, self.failed, usage = os.wait4(process.pid, 0)
+        self.wall_s, self.cpu_s = time.monotonic() - started, usage.ru_utime + usage.ru_stime
+        self.rss_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1_024) / 1e6
+
+
+def _sent_by(wall_s: float) -> int:
+    """Inbound requests sent in this time, at most. Each round starts with a second's pause."""
+    rounds, rest_s = divmod(wall_s, _INBOUND_ROUND / INBOUND_PER_SECOND + 1)
+    return int(rounds * _INBOUND_ROUND + min(rest_s * INBOUND_PER_SECOND, _INBOUND_ROUND))
+
+
+def _actions(budget: int) -> list[dict]:
+    """All have three rules; every fifth has a budget; every seventh is untried, and so capped."""
+    return [
+        {
+            "action_id": f"offer-{n}",
+            "channel": "email",
+            "direction": "outbound",
+            "prior": {"positives": 20 + n % 10 + 20 * (n % 5 == 0), "negatives": 2_000},
+            "min_reach": None if n % 7 == 6 else 1,
+            "budget": {"max": budget} if n % 5 == 0 else None,
+            "eligibility": [
+                {"attribute": "age", "op": ">=", "value": 18 + n % 25},
+                {"attribute": "tier", "op": "not_in", "value": [_TIERS[n % 3]]},
+                {"attribute": "opted_in", "op": "=", "value": True},
+            ],
+        }
+        for n in range(ACTIONS)
+    ]
+
+
+def _write_customers(path: Path, count: int) -> None:
+    columns = f"""lpad(n::VARCHAR, 10, '0') AS customer_id, 'Customer ' || n AS name, 18 + n % 61 AS age,
+        {_TIERS}[1 + n % 3] AS tier, n % 20 > 0 AS opted_in, n % 9973 / 4 AS spend"""
+    with duckdb.connect() as db:
+        db.sql(f"SELECT {columns} FROM range({count}) AS numbers(n)").to_csv(str(path))
+
+
+def _check(customers: Path, offers: Path, count: int, budget: int, summary: dict) -> None:
+    with duckdb.connect() as db:
+        db.read_csv(str(customers), dtype={"customer_id": "VARCHAR"}).create_view("customers")
+        db.read_csv(str(offers), all_varchar=True).create_view("offers")
+        broken = f"age < 18 + n % 25 OR tier = {_TIERS}[1 + n % 3] OR NOT opted_in"
+        found = db.sql(
+            f"""SELECT count(*), count(DISTINCT customer_id), count(*) FILTER (n IS NOT NULL AND ({broken}))
+            FROM (SELECT customer_id, action_id[7:]::INT AS n FROM offers) JOIN customers USING (customer_id)"""
+        ).fetchone()
+    if found != (count, count, 0):
+        raise WrongAnswer(f"rows, customers and broken rules are {found}, for {count:,} customers")
+    if {summary["by_action"].get(f"offer-{n}") for n in range(0, ACTIONS, 5) if n % 7 != 6} != {budget}:
+        raise WrongAnswer("a budget was not used exactly")
+    customers.unlink()
+    offers.unlink()
+
+
+if __name__ == "__main__":
+    from benchmarks import __main__ as runner
+
+    runner.CASES.clear()
+    runner.CASES["campaign"] = campaign
+    sys.exit(runner.main())
