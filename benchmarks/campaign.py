@@ -83,7 +83,7 @@ def _actions(budget: int) -> list[dict]:
     """All have three rules; every fifth has a budget; every seventh is untried, and so capped."""
     return [
         {
-            "action_id": f"offer-{n}",
+            "action_id": f"email-{n}",
             "channel": "email",
             "direction": "outbound",
             "prior": {"positives": 20 + n % 10 + 20 * (n % 5 == 0), "negatives": 2_000},
@@ -117,7 +117,7 @@ def _check(customers: Path, offers: Path, count: int, budget: int, summary: dict
         ).fetchone()
     if found != (count, count, 0):
         raise WrongAnswer(f"rows, customers and broken rules are {found}, for {count:,} customers")
-    if {summary["by_action"].get(f"offer-{n}") for n in range(0, ACTIONS, 5) if n % 7 != 6} != {budget}:
+    if {summary["by_action"].get(f"email-{n}") for n in range(0, ACTIONS, 5) if n % 7 != 6} != {budget}:
         raise WrongAnswer("a budget was not used exactly")
     customers.unlink()
     offers.unlink()
