@@ -13,7 +13,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Column, Table
 
-from benchmarks import count, decide, embedded, latency, peers, recovery, wide
+from benchmarks import campaign, count, decide, embedded, latency, peers, recovery, wide
 from benchmarks.harness import Bench, Row, WrongAnswer
 from engine.broker import Broker
 from engine.errors import EngineError
@@ -26,13 +26,14 @@ CASES = {
         decide.decide,
         latency.latency,
         latency.freshness,
-        recovery.failover,
         recovery.rebuild,
         recovery.growth,
         wide.events,
         wide.requests,
         wide.quiet,
+        campaign.campaign,
         embedded.embedded,
+        recovery.failover,  # last, since it restarts the broker
     )
 }
 

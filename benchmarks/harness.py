@@ -164,9 +164,12 @@ class Bench:
 
             def check_alive() -> None:
                 if not worker.running:
-                    raise WrongAnswer(f"the worker stopped:\n{worker.log_tail()}")
+                    raise WrongAnswer("the worker stopped")
 
-            yield RunningEngine(cluster, worker.process.pid, check_alive, client, worker)
+            try:
+                yield RunningEngine(cluster, worker.process.pid, check_alive, client, worker)
+            except (WrongAnswer, TimeoutError) as error:
+                raise WrongAnswer(f"{error}\nThe worker's log ends:\n{worker.log_tail()}") from error
 
     def worker(self, cluster: Cluster, folder: Path, **settings: object) -> LocalWorker:
         return LocalWorker(self.broker.address, cluster.prefix, folder, command=self.command, **settings)

@@ -14,7 +14,7 @@ from benchmarks.traffic import catalogue, requests
 
 PER_SECOND = 1_000
 
-_WARM_UP = 3 * PER_SECOND
+_WARM_UP = 8 * PER_SECOND
 _QUIX_COMMITS_MS = (2, 10, 40)
 _QUANTILES = {"median": 0.5, "p99": 0.99}
 
