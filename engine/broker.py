@@ -43,7 +43,7 @@ _DEFAULTS = {
     "transaction.state.log.min.isr": 1,
     "log.cleaner.dedupe.buffer.size": 32 << 20,
     "broker.heartbeat.interval.ms": 500,
-    "broker.session.timeout.ms": 4_000,  # a restart after a crash waits this long
+    "broker.session.timeout.ms": 6_000,  # a restart after a crash waits this long
 }
 
 

@@ -39,7 +39,7 @@ def put(
 
     with client_of(config) as client:
         known = client.actions(include_retired=True)
-        actions = checked_actions(Messages(file, "actions"), client._catalogue())
+        actions = checked_actions(Messages(file, "actions"), client.catalogue())
         client.put_actions(actions)
     names = {str(action.action_id) for action in actions}
     new = len(names - known.keys())

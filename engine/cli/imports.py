@@ -36,7 +36,7 @@ def history(config: "Config", file: File, json: Json = False) -> None:
 
     with client_of(config) as client:
         with progress("Checking the file"):
-            rows = History(file, client._catalogue(), time.time_ns() // 1_000_000)
+            rows = History(file, client.catalogue(), time.time_ns() // 1_000_000)
         result = rows.reconciliation
         with progress("Importing", result.read) as advance, explained():
             send_history(client.cluster, rows, advance)

@@ -34,12 +34,12 @@ def send(
     with client_of(config) as client:
         messages = Messages(file, topic)
         if topic == "actions":
-            actions = sending.checked_actions(messages, client._catalogue())
+            actions = sending.checked_actions(messages, client.catalogue())
             client.put_actions(actions)
             count = len(actions)
         else:
             with progress("Checking") as advance:
-                count = sending.check(messages, client._catalogue(), advance)
+                count = sending.check(messages, client.catalogue(), advance)
             with progress("Sending", count) as advance:
                 sending.send(messages, client, advance)
     if json:

@@ -7,6 +7,9 @@ from engine.core.messages import Action, Attribute
 from engine.files import cells
 from engine.files.table import Column, Table
 
+_TEXT_BYTES = 4_000
+"""Keeps a request far under its size limit, which would otherwise stop a campaign half way."""
+
 
 def tested_values(actions: Iterable[Action]) -> dict[str, list[Attribute]]:
     """For each attribute, the values that active actions' rules compare it with."""
@@ -28,6 +31,7 @@ def attribute(table: Table, column: Column, tested: list[Attribute]) -> str:
     if kinds == {bool}:
         return cells.boolean(table, column)
     if kinds == {str}:
+        table.refuse(column, f"strlen({column.sql}) > {_TEXT_BYTES}", f"is over {_TEXT_BYTES:,} bytes long")
         _respell(table, column, sorted(set(map(str, tested))))
         return column.sql
     raise ValueError(
@@ -52,5 +56,5 @@ def _respell(table: Table, column: Column, words: list[str]) -> None:
         [count] = table.one(f"UPDATE cells SET {column.sql} = word FROM spellings WHERE {column.sql} = cell")
         such = f"such as {example[0]!r} as {example[1]!r}"
         table.spelling.notify(
-            f"Column {column.name!r}: read {count:,} cells as the rules spell them, {such}."
+            f"Column {column.name!r}: text is read as the rules spell it, {such} ({count:,} in all)."
         )

@@ -139,11 +139,17 @@ class Table:
                 parallel = false, buffer_size = 8000000, columns = {dict.fromkeys(raw, "VARCHAR")}))
             WHERE CASE WHEN ascii(r0) BETWEEN 33 AND 126 THEN true ELSE {_any_text(raw)} END"""
         )
+        self._check_rows()
+
+    def _check_rows(self) -> None:
         if found := self.one("SELECT n, short FROM cells WHERE short OR long LIMIT 1"):
             advice = (
                 "fewer cells than the header: cut off, or an open quote?" if found[1] else self._too_long()
             )
             raise ValueError(f"{self.place(found[0])} has {advice}")
+        again = " AND ".join(f"{column.sql} = {literal(column.name)}" for column in self.columns)
+        if found := self.one(f"SELECT n FROM cells WHERE {again} LIMIT 1"):
+            raise ValueError(f"{self.place(found[0])} repeats the header, as joined files do: remove it")
         final = self.one("SELECT n, opening FROM cells ORDER BY n DESC LIMIT 1")
         if final and re.fullmatch(r"(grand )?(totals?|sum)\W*", final[1] or ""):
             raise ValueError(f"{self.place(final[0])} looks like a row of totals: remove it")

@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import sys
+import time
 from collections import Counter
 
 import pytest
@@ -247,7 +248,7 @@ def test_an_interrupted_import_goes_on_where_it_stopped(live, run):
         raise KeyboardInterrupt
 
     with open_source("past.csv") as source, pytest.raises(KeyboardInterrupt):
-        send_history(live.cluster, History(source, live._catalogue(), live._now_ms()), interrupt)
+        send_history(live.cluster, History(source, live.catalogue(), time.time_ns() // 10**6), interrupt)
     result = run("import history past.csv --json")
     assert (result["imported_before"], result["counted"]) == (20_000, 10_000)
     assert records(live, "impressions") == sent + 30_000

@@ -74,6 +74,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, way):
         (CLEAN + "9,Lyon,1,5\n", "row 5 has more cells"),
         (CLEAN + "\n9,Lyon,1,5,6,7\n", "row 6 has more cells"),
         (CLEAN + '9,"Lyon,1\n10,Nice,2\n', "row 5 has .*quote"),
+        (CLEAN + CLEAN, "row 5 repeats the header"),
         (CLEAN + "Total,,1234.25\n", "row 5 looks like a row of totals"),
         (CLEAN.replace("town", "city"), "no column 'town'; its columns are 'customer_id', 'city', 'spend'"),
         ("customer_id,town,spend,spend\n1,a,2,3\n", "more than one column is named 'spend'"),
