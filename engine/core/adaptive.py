@@ -21,19 +21,18 @@ from engine.core.delays import Ripeness
 from engine.core.history import Past
 
 # Chosen on simulated worlds of many kinds. None of them carries a unit of time or a response rate.
-_WIDTH = 0.6
+_WIDTH = 0.63
 """The draw's standard deviation, as a share of the posterior's."""
 _NARROWING = 0.07
 """Where rates move, mistakes mend themselves, so the width shrinks with this power of the pace."""
-_OPTIMISM = 0.4
+_OPTIMISM = 0.25
 """Posterior standard deviations added to the draw's mean."""
 _DOUBT = 0.12
 """How much the disagreement among the posterior's components counts in its standard deviation."""
-_PENDING = 1.0
-"""How much a trial whose outcome is still to come counts against exploring further."""
-_HORIZON = 0.1
+_HORIZON = 0.11
 """The future for which exploring pays is this times the channel's positives to the power 3/4."""
-_UPSIDE_MEAN, _UPSIDE_WIDTH = 0.0, 0.3
+_UPSIDE = 0.27
+"""The share of the upside that joins the draw's standard deviation."""
 _SCORE_POSITIVES = 4.0
 """The positives that it takes to move a score's scale halfway from what was assumed."""
 _EDGE = 1e-9
@@ -50,9 +49,9 @@ class Adapted(NamedTuple):
 
 def adapted(past: Past, ripe: Ripeness, own: Gamma, channels: Channels) -> Adapted:
     """`own` is each action's prior, as put."""
-    trials = past.shown * ripe.share
+    trials = np.maximum(past.shown * ripe.share, past.positives)
     positives = past.positives.sum(axis=0)
-    ripened = np.maximum(trials.sum(axis=0), positives)
+    ripened = trials.sum(axis=0)
     usual = pooled(positives + own.positives, ripened + own.trials, channels)
     usual_rate = usual.positives / usual.trials
     # An action's own prior takes the place of its channel's, to the extent that it says anything.
@@ -62,7 +61,7 @@ def adapted(past: Past, ripe: Ripeness, own: Gamma, channels: Channels) -> Adapt
 
     rate = (positives + start.positives) / (ripened + start.trials)
     noise = np.maximum(1 - rate, 0.05)
-    weights = 1 / (noise + ripe.doubt * trials * rate)
+    weights = 1 / (noise + ripe.doubt * np.maximum(trials * rate, past.positives))
     seen = Gamma(past.positives * weights, trials * weights)
     start, usual = (Gamma(prior.positives / noise, prior.trials / noise) for prior in (start, usual))
     posterior = follow(past.shown, seen, start, usual, channels)
@@ -70,7 +69,7 @@ def adapted(past: Past, ripe: Ripeness, own: Gamma, channels: Channels) -> Adapt
     posterior = posterior._replace(rates=posterior.rates / (1 + ripe.silent / (ripened + start.trials)))
 
     shown = past.shown.sum(axis=0)
-    coming = _PENDING * np.maximum(shown - ripened, 0) / noise
+    coming = np.maximum(shown - ripened, 0) / noise
     horizon = _HORIZON * (channels.total(shown) / noise * usual_rate) ** 0.75 / usual_rate
     propensity = np.clip(posterior.mean, _EDGE, 1 - 0.5 / (ripened + start.trials))
     evidence = np.minimum(propensity * noise / posterior.variance, ripened)
@@ -79,14 +78,14 @@ def adapted(past: Past, ripe: Ripeness, own: Gamma, channels: Channels) -> Adapt
 
 
 def _draw(posterior: Mixture, mean: Floats, coming: Floats, horizon: Floats) -> tuple[Floats, Floats]:
-    """The Beta to draw from."""
+    """The Beta to draw from. Trials whose outcomes are `coming` already count against exploring further."""
     typical = np.exp((posterior.chances * np.log(posterior.rates / posterior.trials)).sum(axis=0))
     variance = typical + _DOUBT * np.maximum(posterior.variance - typical, 0)
     deviation = (1 / variance + coming / mean) ** -0.5
-    upside = _upside(posterior, coming, horizon / (1 + posterior.pace / 10))
-    lift = _OPTIMISM * deviation + _UPSIDE_MEAN * upside
+    upside = _upside(posterior, coming, horizon)
+    lift = _OPTIMISM * deviation
     centre = np.minimum((mean + lift / (1 - mean)) / (1 + lift / (1 - mean)), 1 - _EDGE)
-    width = np.hypot(_WIDTH * deviation / (1 + posterior.pace) ** _NARROWING, _UPSIDE_WIDTH * upside)
+    width = np.hypot(_WIDTH * deviation / (1 + posterior.pace) ** _NARROWING, _UPSIDE * upside)
     strength = np.maximum(centre * (1 - centre) / width**2, 2)
     return centre * strength, (1 - centre) * strength
 

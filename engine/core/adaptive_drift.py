@@ -18,16 +18,16 @@ from engine.core.adaptive_prior import Gamma, log_likelihood, normalised
 from engine.core.arrays import Floats
 
 _STEPS = 16
-_FAST_POSITIVES, _SLOW_POSITIVES = 200, 2_000
+_FAST_POSITIVES, _SLOW_POSITIVES = 200, 1_700
 """A rate lasts for at least this many of its channel's positives. Faster change could not be followed."""
 _SLOW_PACE = 2.0
 _CALM = 0.04
 """The calmest pace, as a share of the slow one."""
-_WANDER = 0.17
+_WANDER = 0.11
 """The relative variance that a wandering rate gains in one change."""
-_TOGETHER = 0.06
+_TOGETHER = 0.11
 """The relative variance of a whole channel's move from one step to the next."""
-_LOG_PRIOR = np.array([0, -1, -2, -3, -1.2, -2.2, -3.2, -5, -6])[:, None]
+_LOG_PRIOR = np.array([0, -0.5, -2, -3.5, -1.5, -3, -4.5, -4, -4.5])[:, None]
 _JUMPING, _MOVING_TOGETHER = 4, slice(-2, None)
 
 

@@ -46,13 +46,19 @@ def ripeness(past: Past, channels: Channels, window_ms: Ints, pending: Floats, n
 
     # Only pending impressions can be unripe: not those that were declined, nor those whose windows closed.
     unanswered = past.shown - past.positives
-    waiting, doubt = delays.waiting(now_ms - times_ms)
+    reach_ms = np.minimum(past.mean_ms - times_ms[0], times_ms[2] - past.mean_ms)
+    waiting, doubt = delays.waiting(now_ms - past.mean_ms, reach_ms)
     held = np.minimum(pending / ((unanswered * waiting).sum(axis=0) + _TINY), 1)
     share, doubt = 1 - waiting * held, doubt * held
 
-    answered_ms = channels.spread(np.minimum(channels.max(past.answered_ms.astype(float)), now_ms))
+    # Positives that are timed in the future come before their age. They show for themselves what is ripe.
+    answered_ms = channels.spread(channels.max(past.answered_ms.astype(float)))
+    if (ahead := answered_ms > now_ms).any():
+        usual = channels.total(past.shown * past.positives.sum(axis=0) / (shown + 1))
+        share = np.clip(ahead * channels.total(past.positives) / (usual + _TINY), share, 1)
+
     rate = past.positives.sum(axis=0) / ((past.shown * share).sum(axis=0) + 1)
-    waited, doubted = delays.waiting(answered_ms - times_ms)
+    waited, doubted = delays.waiting(answered_ms - past.mean_ms, reach_ms)
     missed = (unanswered * np.maximum(waited - waiting, 0)).sum(axis=0) * rate
     all_missed = channels.total(missed)
     # Once its windows have closed, only other actions' silence can excuse an action's own.
@@ -82,21 +88,21 @@ class _Delays:
         self._beyond = np.cumsum(self._shares[::-1], axis=0)[::-1]
 
     def beyond(self, ages_ms: Floats) -> Floats:
-        """The share of positives that come later than each age. The last axis is the actions, or has length 1."""
+        """The share of positives that come later than each age. The last axis is the actions."""
         places = np.interp(ages_ms + 1, self._edges_ms, np.arange(len(self._edges_ms)))
         bins, actions = places.astype(np.int64), self._shares.shape[1]
         cells = bins * actions + np.arange(actions)
         share: Floats = self._beyond.take(cells) - (places - bins) * self._shares.take(cells)
         return share
 
-    def waiting(self, ages_ms: Floats) -> tuple[Floats, Floats]:
-        """From each bucket's greatest, middle and least age: the share still to come, and its range."""
-        young = ages_ms[2].min(axis=1) < self._edges_ms[-1] * _BIN_RATIO
-        oldest, middle, youngest = ages_ms[:, young]
-        waiting, span = np.zeros((2, len(young), self._shares.shape[1]))
-        quarter = (oldest - youngest) / 3
-        waiting[young] = self.beyond(np.stack([middle + quarter, middle, middle - quarter])).mean(axis=0)
-        span[young] = self.beyond(youngest / _BIN_RATIO) - self.beyond(oldest * _BIN_RATIO)
+    def waiting(self, ages_ms: Floats, reach_ms: Floats) -> tuple[Floats, Floats]:
+        """For ages that spread `reach_ms` to either side: the share still to come, and its range."""
+        young = (ages_ms - reach_ms).min(axis=1) < self._edges_ms[-1] * _BIN_RATIO
+        waiting, span = np.zeros((2, *ages_ms.shape))
+        ages_ms, reach_ms = ages_ms[young], reach_ms[young]
+        waiting[young] = (self.beyond(ages_ms - 0.6 * reach_ms) + self.beyond(ages_ms + 0.6 * reach_ms)) / 2
+        most = self.beyond((ages_ms - reach_ms) / _BIN_RATIO)
+        span[young] = most - self.beyond((ages_ms + reach_ms) * _BIN_RATIO)
         return waiting, span
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.arrays import NEVER, Floats, Ints, Table
+from engine.core.arrays import NEVER, Floats, Ints, Table, grown
 from engine.core.catalogue import Catalogue
 from engine.core.intake import POSITIVE
 
@@ -19,7 +19,9 @@ _FINEST_BITS = 3
 _PER_WIDTH = 2
 """The most buckets of one width."""
 _BUCKETS = 42 * _PER_WIDTH
-_SHOWN, _POSITIVES, _SCORES, _SCORED_POSITIVES = range(4)
+_SHOWN, _POSITIVES, _TIMES, _SCORES, _SCORED_POSITIVES = range(5)
+_PLAIN_KINDS, _ALL_KINDS = 3, 5
+"""The sums of scores take no room until an impression has a score."""
 
 DELAY_EDGES_MS = np.concatenate([[0.0, 1.0], 2.0 ** (np.arange(9, 117) / 3)])
 """Delays are counted between these: none at all, under 8 ms, then three bins a doubling up to 14 years."""
@@ -30,6 +32,7 @@ class Past(NamedTuple):
 
     first_ms: Ints
     last_ms: Ints
+    mean_ms: Floats
     shown: Floats
     positives: Floats
     scores: Floats
@@ -45,7 +48,7 @@ class History:
     def __init__(self) -> None:
         self._first_ms: Ints = np.full(_BUCKETS, NEVER)
         self._last_ms: Ints = np.full(_BUCKETS, -1)
-        self._sums: Floats = np.zeros((_BUCKETS, 2, 0))  # the sums of scores join with the first score
+        self._sums: Floats = np.zeros((_BUCKETS, _PLAIN_KINDS, 0))
         self._delays = np.zeros((len(DELAY_EDGES_MS) - 1, 0), np.int32)
         self._answered_ms: Ints = np.zeros(0, np.int64)
         self.revisions: Ints = np.zeros(0, np.int64)
@@ -60,7 +63,7 @@ class History:
         signs, scores = entries["sign"].astype(np.float64), entries["score"].astype(np.float64)
         positive = np.flatnonzero(entries["standing"] == POSITIVE)
         scored = np.isfinite(scores)
-        self._reserve(len(catalogue.actions), 4 if scored.any() else 2)
+        self._reserve(len(catalogue.actions), _ALL_KINDS if scored.any() else _PLAIN_KINDS)
         latest_ms = max(self.latest_ms, int(times_ms.max(initial=0)))
         if latest_ms > self.latest_ms:
             self._coarsen(latest_ms)
@@ -72,6 +75,7 @@ class History:
         _, kinds, room = self._sums.shape
         sums, cells = self._sums.reshape(-1), buckets * (kinds * room) + slots
         np.add.at(sums, cells + _SHOWN * room, signs)
+        np.add.at(sums, cells + _TIMES * room, signs * times_ms)
         np.add.at(sums, cells[positive] + _POSITIVES * room, signs[positive])
         if scored.any():
             np.add.at(sums, cells[scored] + _SCORES * room, signs[scored] * scores[scored])
@@ -82,17 +86,18 @@ class History:
         np.add.at(self._delays.reshape(-1), bins * room + slots[positive], signs[positive].astype(np.int32))
 
     def of(self, slots: Ints) -> Past:
-        self._reserve(int(slots.max()) + 1, 2)
+        self._reserve(int(slots.max()) + 1, _PLAIN_KINDS)
         used = self._used()
         sums = np.maximum(np.stack([self._sums[b].take(slots, axis=1) for b in used or [0]], axis=1), 0)
         held = sums[_SHOWN].any(axis=1)
         held[-1] |= not held.any()
         buckets, sums = np.array(used or [0])[held], sums[:, held]
-        shown, positives, scores, scored_positives = sums if len(sums) == 4 else (*sums, *np.zeros_like(sums))
+        shown, positives, times_ms, scores, scored_positives = grown(sums, _ALL_KINDS)
         last_ms = np.maximum(self._last_ms[buckets], 0)
         first_ms = np.minimum(self._first_ms[buckets], last_ms)
         delays = np.maximum(self._delays.take(slots, axis=1), 0.0)
-        tables = shown, np.minimum(positives, shown), scores, scored_positives, delays
+        mean_ms = np.clip(times_ms / np.maximum(shown, 1), first_ms[:, None], last_ms[:, None])
+        tables = mean_ms, shown, np.minimum(positives, shown), scores, scored_positives, delays
         return Past(first_ms, last_ms, *tables, self._answered_ms[slots])
 
     def dump(self) -> dict[str, NDArray[Any]]:

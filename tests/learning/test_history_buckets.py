@@ -1,0 +1,90 @@
+"""The history's promises: it is a function of the entries, it loses none, and it stays small."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from engine.core import codec
+from engine.core.catalogue import Catalogue
+from engine.core.history import History
+from engine.core.intake import NO_SCORE, POSITIVE
+from engine.core.ledger import ENTRY, UNANSWERED
+
+NOW = 1_767_225_600_000
+SLOTS = np.arange(3)
+CATALOGUE = Catalogue()
+CATALOGUE.put(
+    codec.encode_items(
+        "actions", [{"action_id": n, "channel": "web", "direction": "inbound"} for n in range(3)]
+    ),
+    [NOW] * 3,
+)
+
+ages = st.integers(0, 40).flatmap(lambda bits: st.integers(0, 2**bits))
+impressions = st.lists(
+    st.tuples(
+        ages, st.integers(0, 2), st.none() | st.integers(0, 10**7), st.sampled_from([NO_SCORE, 0, 0.25])
+    ),
+    min_size=1,
+    max_size=40,
+)
+
+
+def entry(age_ms, slot, delay_ms, score, sign=1):
+    standing = UNANSWERED if delay_ms is None else POSITIVE
+    return (NOW - age_ms, 0, delay_ms or 0, score, slot, 0, 0, standing, 0, sign)
+
+
+def history_of(*batches):
+    history = History()
+    for batch in batches:
+        history.add(np.array(batch, ENTRY), CATALOGUE)
+    return history
+
+
+def assert_same(one, other):
+    for mine, theirs in zip(one.of(SLOTS), other.of(SLOTS), strict=True):
+        np.testing.assert_array_equal(mine, theirs)
+
+
+@settings(max_examples=60, deadline=None)
+@given(impressions)
+def test_each_bucket_holds_exactly_the_impressions_of_its_times(shown):
+    past = history_of(*([entry(*one)] for one in shown)).of(SLOTS)
+    assert past.shown.sum() == len(shown)
+    assert (past.last_ms[:-1] < past.first_ms[1:]).all()
+    for bucket, (first_ms, last_ms) in enumerate(zip(past.first_ms, past.last_ms, strict=True)):
+        assert last_ms - first_ms <= max(past.last_ms[-1] - last_ms, 8)
+        for slot in SLOTS:
+            inside = [one for one in shown if one[1] == slot and first_ms <= NOW - one[0] <= last_ms]
+            assert past.shown[bucket, slot] == len(inside)
+            assert past.positives[bucket, slot] == sum(one[2] is not None for one in inside)
+            assert past.scores[bucket, slot] == sum(one[3] for one in inside if one[3] != NO_SCORE)
+
+
+@settings(max_examples=60, deadline=None)
+@given(impressions, st.randoms(use_true_random=False))
+def test_order_batching_and_taking_back_change_nothing(shown, random):
+    answers = [
+        [entry(age, slot, None, score, -1), entry(age, slot, delay, score)]
+        for age, slot, delay, score in shown
+    ]
+    firsts = [[entry(age, slot, None, score)] for age, slot, _, score in shown]
+    random.shuffle(firsts)
+    assert_same(history_of(*firsts, *answers), history_of([entry(*one) for one in shown]))
+
+
+@settings(max_examples=30, deadline=None)
+@given(impressions, impressions)
+def test_a_loaded_history_goes_on_like_the_original(before, after):
+    original, loaded = history_of([entry(*one) for one in before]), History()
+    loaded.load(original.dump())
+    for history in (original, loaded):
+        history.add(np.array([entry(*one) for one in after], ENTRY), CATALOGUE)
+    assert_same(original, loaded)
+
+
+def test_a_year_of_traffic_takes_about_two_kilobytes_an_action():
+    ages_ms = np.geomspace(365 * 86_400_000, 1, 5_000).astype(int).tolist()
+    history = history_of([entry(age, age % 3, age % 100_000, 0.25) for age in ages_ms])
+    assert sum(array.nbytes for array in history.dump().values()) / len(SLOTS) < 2_500
