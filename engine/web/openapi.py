@@ -43,7 +43,7 @@ class _Operation(NamedTuple):
 
 
 _WHO = {"request_id": "r1", "customer_id": "c1"}
-_SHOWN = _WHO | {"action_id": "gold-card"}
+_SHOWN = _WHO | {"action_id": "cashback"}
 _OPERATIONS = [
     _Operation(
         "putActions",
@@ -52,7 +52,7 @@ _OPERATIONS = [
         "Add actions or replace their definitions.",
         Accepted,
         Action,
-        {"action_id": "gold-card", "channel": "web", "direction": "inbound"},
+        {"action_id": "cashback", "channel": "web", "direction": "inbound"},
     ),
     _Operation("listActions", "get", "/v1/actions", "The catalogue.", list[Action]),
     _Operation(

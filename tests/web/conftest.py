@@ -11,5 +11,7 @@ def site(engine_broker, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def locked_site(engine_broker, tmp_path_factory):
-    with Site(engine_broker, tmp_path_factory.mktemp("web"), role="decide", http_token="s3cret:key") as running:
+    with Site(
+        engine_broker, tmp_path_factory.mktemp("web"), role="decide", http_token="s3cret:key"
+    ) as running:
         yield running

@@ -121,7 +121,9 @@ def test_events_are_in_kafka_when_they_are_acknowledged(site):
 def test_a_bad_item_refuses_the_list_as_python_does(site, path, method, fault, status):
     channel = site.new_channel("outbound")
     action = {"action_id": f"{channel}-0", "channel": channel, "direction": "outbound"}
-    good = {"decide": request(channel), "actions": action}.get(path, event(f"{channel}-0", outcome="positive"))
+    good = {"decide": request(channel), "actions": action}.get(
+        path, event(f"{channel}-0", outcome="positive")
+    )
     reference = Engine()
     reference.put_actions([action])
     with pytest.raises(ValueError, match=r"\[1\]") as expected:

@@ -3,7 +3,7 @@
 import { colourOf } from "./colours.js";
 import { axisEnd, curve, outline, polyline } from "./density.js";
 import { byId, html, svg } from "./dom.js";
-import { amount, percent, rate } from "./format.js";
+import { amount, count, percent, rate } from "./format.js";
 
 const HEIGHT = 220, TOP = 8, FLOOR = HEIGHT - 24;
 const FEWEST_PER_STEP = 50;
@@ -16,16 +16,16 @@ export function drawCharts(channel) {
   const entry = (colour, text) => html("li", { class: `named ${colour}` }, html("bdi", { title: text }, text));
   byId("legend").replaceChildren(
     ...rows.map((row) => entry(colourOf(row.action_id), row.action_id)),
-    ...(others ? [entry("series-other", `${amount(others)} more`)] : []),
+    ...(others ? [entry("series-other", `${count(others)} more`)] : []),
   );
 }
 
 function drawBeliefs(box, rows) {
-  const width = box.clientWidth, end = axisEnd(rows.map((row) => row.belief));
+  const width = widthOf(box), end = axisEnd(rows.map((row) => row.belief));
   const x = (share) => 10 + (share / end) * (width - 28);
   const curves = rows.map((row) => ({ row, ...curve(row.belief, end) })).sort((a, b) => a.peak - b.peak);
   const tallest = curves.at(-1)?.peak || 1;
-  const grid = ticks(end, width / 80).flatMap((share) => [
+  const grid = ticks(end, width / 60).flatMap((share) => [
     svg("line", { class: "grid", x1: x(share), x2: x(share), y1: TOP, y2: FLOOR }),
     svg("text", { x: x(share), y: HEIGHT - 6, "text-anchor": "middle" }, `${amount(share * 100)}%`),
   ]);
@@ -35,6 +35,7 @@ function drawBeliefs(box, rows) {
     const title = svg("title", {}, `${row.action_id}: ${rate(row.belief.propensity)}`);
     return svg("path", { class: `density ${row.status} ${colourOf(row.action_id)}`, d: outline(points, x, y) }, title);
   });
+  box.classList.toggle("crowded", rows.length > 6);
   box.replaceChildren(frame(width, "Densities of the response rates; the table below has the figures", grid, shapes));
 }
 
@@ -44,7 +45,7 @@ function drawTraffic(box, channel) {
     box.replaceChildren(html("p", { class: "muted nothing" }, "No impressions in this period yet."));
     return;
   }
-  const width = box.clientWidth, start = steps[0].from, length = times.at(-1) - start;
+  const width = widthOf(box), start = steps[0].from, length = times.at(-1) - start;
   const x = (time) => 40 + ((time - start) / length) * (width - 42);
   const y = (share) => FLOOR - share * (FLOOR - TOP);
   const runs = unbroken(steps);
@@ -100,6 +101,8 @@ function ticks(end, most) {
   const step = [1, 2, 5, 10].map((factor) => factor * decade).find((size) => end / size <= most);
   return Array.from({ length: Math.floor(end / step + 1e-9) + 1 }, (_, n) => n * step);
 }
+
+const widthOf = (box) => Math.max(box.clientWidth, 200);
 
 const frame = (width, label, ...parts) =>
   svg("svg", { viewBox: `0 0 ${width} ${HEIGHT}`, height: HEIGHT, role: "img", "aria-label": label }, ...parts);

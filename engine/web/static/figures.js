@@ -16,7 +16,7 @@ export function drawFigures({ totals, lift, actions }) {
     figure("Impressions", count(impressions), `of ${count(actions)} ${actions === 1 ? "action" : "actions"}`),
     figure("Positives", count(positives), impressions ? `${rate(positives / impressions)} of impressions` : "None yet"),
     figure("Pending", count(pending), "Awaiting a response"),
-    figure("Late responses", count(late), `${count(orphans)} without an impression`),
+    figure("Late responses", count(late), `After the window · ${count(orphans)} ${orphans === 1 ? "orphan" : "orphans"}`),
     liftFigure(lift),
   );
 }
@@ -24,7 +24,7 @@ export function drawFigures({ totals, lift, actions }) {
 function liftFigure(lift) {
   const name = "Lift over random";
   if (!lift) return figure(name, "–", "Not known yet");
-  const range = `95% interval ${signed(lift.low)} to ${signed(lift.high)}`;
+  const range = `${lift.verdict === "unclear" ? "Not yet clear:" : "95% interval"} ${signed(lift.low)} to ${signed(lift.high)}`;
   const shown = figure(name, ...(NO_LIFT[lift.verdict] ?? [signed(lift.lift), range]));
   shown.classList.add(lift.verdict);
   shown.title = lift.detail;
