@@ -66,7 +66,7 @@ def simulate(
     if json:
         return print_json({"scenario": scenario, "results": rows, "plots": list(map(str, plots))})
     _print_table(rows)
-    print("Plots:", *map(shown, plots))
+    return print("Plots:", *map(shown, plots))
 
 
 def _overridden(scenario: "Scenario", policies: list[str] | None, runs: int | None) -> "Scenario":

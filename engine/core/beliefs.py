@@ -91,5 +91,5 @@ def _moved(old: Estimates, new: Estimates) -> Mask:
         old.most_beta / new.most_beta - 1,
         (old.score_scale / new.score_scale - 1) * 4,
     )
-    moved: Mask = (np.abs(moves) > _NEGLIGIBLE).any(axis=0)
+    moved: Mask = np.abs(moves).max(axis=0) > _NEGLIGIBLE
     return moved

@@ -33,7 +33,7 @@ def estimates(slots: Ints, counts: Counts, history: History, catalogue: Catalogu
     columns = catalogue.columns
     past, channels = history.of(slots), Channels(columns.channel[slots])
     ripe = ripeness(past, channels, columns.window_ms[slots], counts.pending.astype(float), now_ms)
-    hits, misses = 1.0 + counts.positives, 1.0 + counts.negatives + counts.pending
+    hits, misses = 1 + counts.positives.astype(float), 1.0 + counts.negatives + counts.pending
     own_positives, own_negatives = columns.prior_positives[slots], columns.prior_negatives[slots]
     alpha, beta = hits + own_positives, misses + own_negatives
     trials = (past.shown * ripe.share).sum(axis=0) / ripe.unseen

@@ -94,7 +94,7 @@ def _densities(path: Path, rng: np.random.Generator) -> None:
     with figure(path, "Where the draws fall, for a propensity p and evidence E", 1, 3) as panels:
         for axes, (p, evidence) in zip(panels, articles.DENSITIES, strict=True):
             draws = articles.sampled_propensities(p, np.array([p * evidence]), 400_000, rng)[0]
-            rates = np.linspace(*np.quantile(draws, [0.00002, 0.9998]), 70)
+            rates = np.linspace(np.quantile(draws, 0.00002), np.quantile(draws, 0.9998), 70)
             axes.hist(draws, rates, density=True, color=_BLUE, alpha=0.5, label="the engine's draws (scaled)")
             article = beta_distribution.pdf(rates, p * evidence, (1 - p) * evidence)
             axes.plot(rates, article, color=_ORANGE, linewidth=2, label="the article's Beta(pE, (1 - p)E)")

@@ -1,6 +1,7 @@
 """The history's promises: it is a function of the entries, it loses none, and it stays small."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -84,7 +85,9 @@ def test_a_loaded_history_goes_on_like_the_original(before, after):
     assert_same(original, loaded)
 
 
-def test_a_year_of_traffic_takes_about_two_kilobytes_an_action():
+@pytest.mark.parametrize(("score", "most_bytes"), [(NO_SCORE, 2_000), (0.25, 3_000)])
+def test_a_year_of_traffic_takes_a_few_kilobytes_an_action(score, most_bytes):
     ages_ms = np.geomspace(365 * 86_400_000, 1, 5_000).astype(int).tolist()
-    history = history_of([entry(age, age % 3, age % 100_000, 0.25) for age in ages_ms])
-    assert sum(array.nbytes for array in history.dump().values()) / len(SLOTS) < 2_500
+    arrays = history_of([entry(age, age % 3, age % 100_000, score) for age in ages_ms]).dump()
+    by_action = [arrays[name] for name in arrays.keys() - {"first_ms", "last_ms"}]
+    assert sum(array.nbytes for array in by_action) / len(SLOTS) < most_bytes

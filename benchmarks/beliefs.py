@@ -1,0 +1,55 @@
+"""CPU time to add entries to the history and to recompute beliefs: `python benchmarks/beliefs.py`.
+
+Every action of one channel has a year of traffic at every age, with delays, which is the costliest case.
+"""
+
+import time
+
+import numpy as np
+
+from engine.core import codec
+from engine.core.beliefs import Beliefs
+from engine.core.catalogue import Catalogue
+from engine.core.intake import NO_GROUP, NO_SCORE, POSITIVE
+from engine.core.ledger import ENTRY, UNANSWERED
+from engine.core.tally import Tally
+
+NOW_MS, HOUR_MS = 1_767_225_600_000, 3_600_000
+
+
+def entries(count, actions, oldest_ms, now_ms, score, rng):
+    made = np.array((0, 0, 0, score, 0, 0, NO_GROUP, UNANSWERED, 0, 1), ENTRY).repeat(count)
+    ages_ms, delays_ms = oldest_ms ** rng.random(count), np.minimum(rng.lognormal(10, 2, count), HOUR_MS)
+    won = (rng.random(count) < 0.05) & (delays_ms < ages_ms)
+    made["time_ms"], made["slot"] = now_ms - ages_ms, rng.integers(actions, size=count)
+    made["closes_ms"], made["delay_ms"] = made["time_ms"] + HOUR_MS, delays_ms * won
+    made["standing"][won] = POSITIVE
+    return made
+
+
+def cpu_ms(work, *arguments):
+    started = time.process_time()
+    work(*arguments)
+    return 1_000 * (time.process_time() - started)
+
+
+def measure(actions, score):
+    rng, catalogue, tally, beliefs = np.random.default_rng(0), Catalogue(), Tally(), Beliefs()
+    put = [{"action_id": n, "channel": "web", "direction": "inbound"} for n in range(actions)]
+    catalogue.put(codec.encode_items("actions", put), [NOW_MS] * actions)
+    tally.add([entries(1_000_000, actions, 8_760 * HOUR_MS, NOW_MS, score, rng)], catalogue)
+    tally.advance(NOW_MS)
+    timings = {"all published": cpu_ms(beliefs.refresh, tally, catalogue)}
+    tally.add([entries(10, actions, 100, NOW_MS, score, rng)], catalogue)
+    timings["after 10 events"] = cpu_ms(beliefs.refresh, tally, catalogue)
+    timings["idle"] = cpu_ms(beliefs.refresh, tally, catalogue)
+    for count in (1, 1_000_000):
+        batch = entries(count, actions, 100, NOW_MS + 100, score, rng)
+        timings[f"add {count:,}"] = cpu_ms(tally.history.add, batch, catalogue)
+    figures = ", ".join(f"{name} {ms:.1f} ms" for name, ms in timings.items())
+    print(f"{actions:,} actions {'with' if score != NO_SCORE else 'without'} scores: {figures}")
+
+
+if __name__ == "__main__":
+    for actions, score in ((10, NO_SCORE), (10_000, NO_SCORE), (10_000, 0.05)):
+        measure(actions, score)
