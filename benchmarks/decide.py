@@ -92,8 +92,10 @@ def rate(contender: Contender, count: int, actions: int, extras: list[dict] | No
     decisions = check_one_each(contender, first + count)
     rates = dict(zip(action_names(actions), response_rates(actions), strict=True))
     chosen = [rates[offer.action_id] for offer in chain.from_iterable(d.actions for d in decisions)]
-    if len(chosen) != len(decisions) or np.mean(chosen) < np.quantile(list(rates.values()), 0.7):
-        raise WrongAnswer("the decisions do not each offer one action, mostly among the best")
+    if len(chosen) != len(decisions):
+        raise WrongAnswer(f"{len(decisions):,} decisions made {len(chosen):,} offers")
+    if np.mean(chosen) < np.quantile(list(rates.values()), 0.7):
+        raise WrongAnswer(f"the offers' mean response rate is only {np.mean(chosen):.3f}")
     return count / usage.cpu_s
 
 

@@ -68,7 +68,7 @@ def rebuild(bench: Bench) -> Iterator[Row]:
         started = time.monotonic()
         engine.worker.start(wait=False)
         rebuilt, answered = thread.submit(lambda: (engine.sync(), time.monotonic())), []
-        with Client(bench.broker.address, prefix=engine.cluster.prefix, timeout=120) as caller:
+        with Client(bench.broker.address, prefix=engine.cluster.prefix, timeout=60) as caller:
             while len(answered) < 2 or not rebuilt.done():
                 caller.decide([{"request_id": len(answered), "customer_id": "c", "channel": "web"}])
                 answered.append(time.monotonic())
