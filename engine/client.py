@@ -65,9 +65,12 @@ class Client(Interface):
             deadline = time.monotonic() + timeout_s
             # The report and the beliefs commit together, but each topic shows that at its own moment.
             self._learned.catch_up(self.cluster.offsets(self._learned.partitions, "end"))
-            while stale := self._stale_caps():
+            stale = list(self._learned.beliefs.current().values())
+            while stale := [belief for belief in stale if not self._has_cap(belief)]:
                 if time.monotonic() > deadline:
-                    raise TimeoutError(f"the reach cap of {stale[0]!r} was not published in {timeout_s:g} s")
+                    raise TimeoutError(
+                        f"the reach cap of {stale[0].action_id!r} was not published in {timeout_s:g} s"
+                    )
                 time.sleep(0.005)
                 self._learned.poll()
 
@@ -191,14 +194,14 @@ class Client(Interface):
                 if messages := reader.poll(0.1):
                     report = unpack(Report, messages[-1].value() or b"")[0]
 
-    def _stale_caps(self) -> list[str]:
-        catalogue, caps = self._learned.catalogue, self._learned.reach_caps.current()
-        return [
-            name
-            for name, belief in self._learned.beliefs.current().items()
-            if (action := catalogue.get(name))
-            and not _covers(caps.get(name), reach_cap(action, belief.peak_positives, catalogue.settings))
-        ]
+    def _has_cap(self, belief: Belief) -> bool:
+        """Whether the published cap follows from this belief, or from a later one."""
+        catalogue, cap = self._learned.catalogue, self._learned.reach_caps.current().get(belief.action_id)
+        if cap is None or (action := catalogue.get(belief.action_id)) is None:
+            return False
+        return cap.positives > belief.peak_positives or cap == reach_cap(
+            action, belief.peak_positives, catalogue.settings
+        )
 
 
 def lag_of(report: Report | None, ends: Mapping[Partition, int]) -> dict[str, int]:
@@ -208,7 +211,3 @@ def lag_of(report: Report | None, ends: Mapping[Partition, int]) -> dict[str, in
         if (missing := end - (report.positions.get(topic, {}).get(number, 0) if report else 0)) > 0:
             lag[topic] = lag.get(topic, 0) + missing
     return lag
-
-
-def _covers(cap: ReachCap | None, due: ReachCap) -> bool:
-    return cap is not None and (cap == due or cap.positives > due.positives)

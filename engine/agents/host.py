@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import structlog
-from confluent_kafka import KafkaException
 
 from engine.core.catalogue import Catalogue
 from engine.core.refusals import Refusal
@@ -39,7 +38,7 @@ class Host:
         self.ends: dict[Partition, int] = {}
         """How far `catalogue` last found `actions` and `settings` to go."""
         self.on_change: Callable[[], None] = lambda: None
-        self._writer: Writer | None = None
+        self._writer = Writer(cluster, compression_type="lz4")
         self._asking = asyncio.Lock()
         self._asked = 0.0
 
@@ -62,12 +61,7 @@ class Host:
             await asyncio.sleep(0 if self._poll() else _FOLLOW_S)
 
     async def send(self, *batches: Records) -> None:
-        self._writer = self._writer or Writer(self.cluster, compression_type="lz4")
-        try:
-            await blocking(self._writer.send, *batches)
-        except (KafkaException, TimeoutError):
-            self._writer = None  # some errors leave a producer useless
-            raise
+        await blocking(self._writer.send, *batches)
 
     async def committed(self, partition: Partition) -> int:
         return (await blocking(self.cluster.committed, self.role, [partition]))[partition]

@@ -39,7 +39,8 @@ class Exchange:
             self._skip_ahead()
         call = os.urandom(9).hex().encode()
         headers = [[(CORRELATION, b"%b%d" % (call, item))] for item in range(len(values))]
-        self._writer.send(Records("requests", values, headers=headers))
+        # One key for the whole call keeps it in order, which matters to budgets and repeats.
+        self._writer.send(Records("requests", values, [call] * len(values), headers))
         answers: dict[int, Decision] = {}
         deadline = time.monotonic() + timeout_s
         while len(answers) < len(values):

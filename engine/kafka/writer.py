@@ -47,20 +47,25 @@ class Writer:
     def __init__(self, cluster: Cluster, **settings: object) -> None:
         self._cluster = cluster
         own = {name.replace("_", "."): value for name, value in settings.items()}
-        self._producer = cluster.client(
-            Producer, {**_SETTINGS, "message.timeout.ms": int(WRITE_S * 1000), **own}
-        )
+        self._settings = {**_SETTINGS, "message.timeout.ms": int(WRITE_S * 1000), **own}
+        self._producer = cluster.client(Producer, self._settings)
 
     def send(self, *batches: Records) -> None:
-        errors: list[KafkaError] = []
-        self._produce(batches, errors)
-        if self._producer.flush(WRITE_S + 2):
-            errors.append(KafkaError(KafkaError._TIMED_OUT, "the broker did not acknowledge in time"))
-        if errors:
-            raise KafkaException(errors[0])
+        producer, errors = self._producer, list[KafkaError]()
+        try:
+            self._produce(producer, batches, errors)
+            if producer.flush(WRITE_S + 2):
+                errors.append(KafkaError(KafkaError._TIMED_OUT, "the broker did not acknowledge in time"))
+            if errors:
+                raise KafkaException(errors[0])
+        except KafkaException:
+            self._producer = self._cluster.client(Producer, self._settings)  # some errors leave one useless
+            raise
 
-    def _produce(self, batches: Iterable[Records], errors: list[KafkaError] | None) -> None:
-        produce = self._producer.produce
+    def _produce(
+        self, producer: Producer, batches: Iterable[Records], errors: list[KafkaError] | None
+    ) -> None:
+        produce = producer.produce
         for batch in batches:
             name, partition = self._cluster.name(batch.topic), batch.partition
             report = None if errors is None and batch.receipts is None else _reporter(errors, batch.receipts)
@@ -91,7 +96,7 @@ class Transactor(Writer):
     def commit(self, *batches: Records, consumed: tuple[str, Partition, int] | None = None) -> None:
         """Write all or nothing. `consumed` is a role's next offset in a partition, committed with the rest."""
         self._producer.begin_transaction()
-        self._produce(batches, None)
+        self._produce(self._producer, batches, None)
         if consumed:
             role, partition, offset = consumed
             group = _group_metadata(self._cluster, role)

@@ -13,7 +13,7 @@ from engine.agents.maturity import MaturityAgent
 from engine.agents.outbound import OutboundAgent
 from engine.agents.puts import PutsAgent
 from engine.config import Config, Role
-from engine.kafka.cluster import Cluster
+from engine.kafka.cluster import Cluster, explained
 from engine.streaming.app import Agents, App
 from engine.streaming.table import PagedTable
 from engine.worker.folder import Folder
@@ -24,8 +24,9 @@ _FINISH_S, _LEAVE_S = 2.0, 3.0
 
 async def serve(role: Role, config: Config, folder: Folder, stopping: asyncio.Event) -> None:
     cluster = Cluster(config.bootstrap_server, config.prefix, config.kafka)
-    host = Host(cluster, folder, role)
-    app = App(cluster, role, host.cache_of("belief-state"))
+    with explained():
+        host = Host(cluster, folder, role)
+    app = App(cluster, role, host.cache_of("belief-state") if role == "learn" else folder.emptied(role))
     app.spawn(host.follow())
     app.spawn(Health(app, role).run())
     app.serve(_agents(role, host, app))
