@@ -6,22 +6,23 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import duckdb
 import numpy as np
+from confluent_kafka import Message
 
 from benchmarks.decide import taught_engine
-from benchmarks.harness import ENGINE, Bench, Row, WrongAnswer
-from benchmarks.latency import waits_s
+from benchmarks.harness import ENGINE, Bench, Row, RunningEngine, WrongAnswer
 from benchmarks.traffic import catalogue
+from engine.kafka.reader import Reader
 
 CUSTOMERS = 3_000_000
 ACTIONS = 50
 INBOUND_PER_SECOND = 200
 
-_INBOUND_ROUND = 5 * INBOUND_PER_SECOND
+_PATIENCE_S = 90
 _TIERS = ["bronze", "silver", "gold"]
 
 
@@ -35,16 +36,15 @@ def campaign(bench: Bench) -> Iterator[Row]:
         engine.client.configure(contact_limit="1/7d", control_share=0.05)
         engine.client.put_actions(_actions(budget))
         engine.sync()
-        waits_s(engine, range(INBOUND_PER_SECOND), INBOUND_PER_SECOND)  # warms the inbound path
+        warm = time.monotonic() + 1
+        _inbound_waits_s(engine, "warm", lambda: time.monotonic() < warm)
 
         flags = ["--channel", "email", "--run-id", "w01", "--out", str(offers), "--json"]
         flags += ["--bootstrap-server", bench.broker.address, "--prefix", engine.cluster.prefix]
         with engine.measured() as worker:
-            command, waits = _Command([*bench.command, "campaign", str(customers), *flags]), []
-            while not waits or command.is_alive():
-                first = (1 + len(waits)) * _INBOUND_ROUND
-                start = (lambda: None) if waits else command.start
-                waits.append(waits_s(engine, range(first, first + _INBOUND_ROUND), INBOUND_PER_SECOND, start))
+            command = _Command([*bench.command, "campaign", str(customers), *flags])
+            command.start()
+            meanwhile = _inbound_waits_s(engine, "web", command.is_alive)
     if command.failed:
         raise WrongAnswer("the campaign command failed")
     _check(customers, offers, count, budget, json.loads(command.printed))
@@ -55,7 +55,6 @@ def campaign(bench: Bench) -> Iterator[Row]:
     yield Row(f"{work}, worker CPU", ENGINE, worker.cpu_s, "CPU-s")
     yield Row(f"{work}, command peak memory", ENGINE, command.rss_mb, "MB")
     yield Row(f"{work}, worker peak memory, all processes", ENGINE, worker.rss_mb, "MB")
-    meanwhile = np.concatenate(waits)[: _sent_by(command.wall_s)]
     yield Row(f"{work}, inbound p99 meanwhile", ENGINE, 1_000 * np.quantile(meanwhile, 0.99), "ms")
 
 
@@ -73,10 +72,24 @@ class _Command(threading.Thread):
         self.rss_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1_024) / 1e6
 
 
-def _sent_by(wall_s: float) -> int:
-    """Inbound requests sent in this time, at most. Each round starts with a second's pause."""
-    rounds, rest_s = divmod(wall_s, _INBOUND_ROUND / INBOUND_PER_SECOND + 1)
-    return int(rounds * _INBOUND_ROUND + min(rest_s * INBOUND_PER_SECOND, _INBOUND_ROUND))
+def _inbound_waits_s(engine: RunningEngine, name: str, going_on: Callable[[], bool]) -> list[float]:
+    """Each request's wait from when it was due. Like any caller, this reads past the campaign's decisions."""
+    producer, topic = engine.producer({"linger.ms": 0}), engine.cluster.name("requests")
+    waiting, waits, sent = {}, [], 0
+    with Reader.of(engine.cluster, "decisions", from_start=False) as reader:
+        reader.poll(0.3)
+        started = time.monotonic()
+        while (sending := going_on()) or waiting:
+            while sending and (due := started + sent / INBOUND_PER_SECOND) <= time.monotonic():
+                request = {"request_id": f"{name}-{sent}", "customer_id": sent, "channel": "web"}
+                producer.produce(topic, json.dumps(request))
+                waiting[request["request_id"].encode()], sent = due, sent + 1
+            producer.poll(0)
+            answered = waiting.keys() & map(Message.key, reader.poll(1 / INBOUND_PER_SECOND))
+            waits += [time.monotonic() - waiting.pop(key) for key in answered]
+            if waiting and time.monotonic() > next(iter(waiting.values())) + _PATIENCE_S:
+                raise WrongAnswer(f"an inbound request got no decision in {_PATIENCE_S} s")
+    return waits
 
 
 def _actions(budget: int) -> list[dict]:
