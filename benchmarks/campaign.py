@@ -134,11 +134,3 @@ def _check(customers: Path, offers: Path, count: int, budget: int, summary: dict
         raise WrongAnswer("a budget was not used exactly")
     customers.unlink()
     offers.unlink()
-
-
-if __name__ == "__main__":
-    from benchmarks import __main__ as runner
-
-    runner.CASES.clear()
-    runner.CASES["campaign"] = campaign
-    sys.exit(runner.main())
