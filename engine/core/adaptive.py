@@ -14,8 +14,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from engine.core.adaptive_channels import Channels
-from engine.core.adaptive_drift import Mixture, follow
-from engine.core.adaptive_prior import Gamma, pooled
+from engine.core.adaptive_drift import Mixture, Priors, follow
+from engine.core.adaptive_prior import Gamma, outlying, pooled, with_own
 from engine.core.arrays import Floats
 from engine.core.delays import Ripeness
 from engine.core.history import Past
@@ -25,7 +25,7 @@ _WIDTH = 0.63
 """The draw's standard deviation, as a share of the posterior's."""
 _NARROWING = 0.07
 """Where rates move, mistakes mend themselves, so the width shrinks with this power of the pace."""
-_OPTIMISM = 0.25
+_OPTIMISM = 0.2
 """Posterior standard deviations added to the draw's mean."""
 _DOUBT = 0.12
 """How much the disagreement among the posterior's components counts in its standard deviation."""
@@ -54,17 +54,14 @@ def adapted(past: Past, ripe: Ripeness, own: Gamma, channels: Channels) -> Adapt
     ripened = trials.sum(axis=0)
     usual = pooled(positives + own.positives, ripened + own.trials, channels)
     usual_rate = usual.positives / usual.trials
-    # An action's own prior takes the place of its channel's, to the extent that it says anything.
-    borrowed = 1 / (1 + own.positives + own.trials * usual_rate)
-    start = Gamma(*(mine + borrowed * theirs for mine, theirs in zip(own, usual, strict=True)))
-    start = Gamma(np.maximum(start.positives, np.minimum(usual.positives, 0.5)), start.trials + 1 - borrowed)
+    start = with_own(own, usual)
 
     rate = (positives + start.positives) / (ripened + start.trials)
     noise = np.maximum(1 - rate, 0.05)
     weights = 1 / (noise + ripe.doubt * np.maximum(trials * rate, past.positives))
     seen = Gamma(past.positives * weights, trials * weights)
-    start, usual = (Gamma(prior.positives / noise, prior.trials / noise) for prior in (start, usual))
-    posterior = follow(past.shown, seen, start, usual, channels)
+    priors = [Gamma(*np.divide(prior, noise)) for prior in (start, with_own(own, outlying(usual)), usual)]
+    posterior = follow(past.shown, seen, Priors(*priors), channels)
     # A silence proves no change, but it is not nothing: it counts as it would under `thompson`.
     posterior = posterior._replace(rates=posterior.rates / (1 + ripe.silent / (ripened + start.trials)))
 
@@ -119,4 +116,4 @@ def _score_scale(past: Past, ripe: Ripeness, weights: Floats, channels: Channels
     observed, expected = (channels.total(table.sum(axis=0)) for table in seen)
     strength = np.full_like(observed, _SCORE_POSITIVES)
     usual = Gamma(strength, strength * (expected + strength) / (observed + strength))
-    return np.where(expected > 0, follow(past.shown, seen, usual, usual, channels).mean, 1.0)
+    return np.where(expected > 0, follow(past.shown, seen, Priors(usual, usual, usual), channels).mean, 1.0)

@@ -27,8 +27,17 @@ _WANDER = 0.11
 """The relative variance that a wandering rate gains in one change."""
 _TOGETHER = 0.11
 """The relative variance of a whole channel's move from one step to the next."""
+_OUTLIERS = 0.09
 _LOG_PRIOR = np.array([0, -0.5, -2, -3.5, -1.5, -3, -4.5, -4, -4.5])[:, None]
 _JUMPING, _MOVING_TOGETHER = 4, slice(-2, None)
+
+
+class Priors(NamedTuple):
+    start: Gamma
+    outlier: Gamma
+    """How a rate begins if the action is unlike the rest of its channel."""
+    fresh: Gamma
+    """A rate after a jump."""
 
 
 class Mixture(NamedTuple):
@@ -52,8 +61,8 @@ class Mixture(NamedTuple):
         return variance
 
 
-def follow(shown: Floats, seen: Gamma, start: Gamma, fresh: Gamma, channels: Channels) -> Mixture:
-    """`shown` and `seen` are bucket by action. A rate begins as `start`, and after a jump it is `fresh`."""
+def follow(shown: Floats, seen: Gamma, priors: Priors, channels: Channels) -> Mixture:
+    """`shown` and `seen` are bucket by action."""
     shown, positives, trials = _in_steps(channels, shown, *seen)
     widths = channels.total(shown) / np.maximum(channels.total(shown.sum(axis=0)), 1)
     # From the middle of each step to that of the next, or to now. Nothing ages before it is first shown.
@@ -67,8 +76,8 @@ def follow(shown: Floats, seen: Gamma, start: Gamma, fresh: Gamma, channels: Cha
     wander_paces = paces[[1, 2, 3, 0, 1]]
 
     steps = Gamma(positives, trials)
-    jump_fits, runs, since_jump = _jumps(steps, paces[:, None] * gaps, start, fresh, channels)
-    wander_fits, wandered = _wanders(steps, _WANDER * wander_paces[:, None] * gaps, start, fresh, channels)
+    jump_fits, runs, since_jump = _jumps(steps, paces[:, None] * gaps, priors, channels)
+    wander_fits, wandered = _wanders(steps, _WANDER * wander_paces[:, None] * gaps, priors, channels)
     accounts = channels.spread(normalised(np.concatenate([jump_fits, wander_fits]) + _LOG_PRIOR))
     chances = np.concatenate([(accounts[:_JUMPING, None] * runs).sum(axis=0), accounts[_JUMPING:]])
     positives, trials = map(np.concatenate, zip(since_jump, wandered, strict=True))
@@ -94,17 +103,15 @@ def _in_steps(channels: Channels, shown: Floats, positives: Floats, trials: Floa
     return [table.reshape(count, actions).astype(float) for table in sums]
 
 
-def _jumps(
-    steps: Gamma, changes: Floats, start: Gamma, fresh: Gamma, channels: Channels
-) -> tuple[Floats, Floats, Gamma]:
+def _jumps(steps: Gamma, changes: Floats, priors: Priors, channels: Channels) -> tuple[Floats, Floats, Gamma]:
     """Each pace's fit, its chances that the last jump came before each step, and the beliefs if it did."""
     paces, count, actions = changes.shape
-    beliefs = Gamma(*(np.vstack([a, np.tile(b, (count, 1))]) for a, b in zip(start, fresh, strict=True)))
+    beliefs = Gamma(*(np.vstack([a, b, np.tile(c, (count, 1))]) for a, b, c in zip(*priors, strict=True)))
     hazards = np.clip(-np.expm1(-changes), 1e-12, 0.999)
-    runs, fits = np.zeros((paces, count + 1, actions)), np.zeros((paces, actions))
-    runs[:, 0] = 1
+    runs, fits = np.zeros((paces, count + 2, actions)), np.zeros((paces, actions))
+    runs[:, 0], runs[:, 1] = 1 - _OUTLIERS, _OUTLIERS
     for step, (positives, trials) in enumerate(zip(*steps, strict=True)):
-        begun, chances = Gamma(beliefs.positives[: step + 1], beliefs.trials[: step + 1]), runs[:, : step + 1]
+        begun, chances = Gamma(beliefs.positives[: step + 2], beliefs.trials[: step + 2]), runs[:, : step + 2]
         logs = log_likelihood(begun, positives, trials)
         best = logs.max(axis=0)
         chances *= np.exp(logs - best)
@@ -112,16 +119,15 @@ def _jumps(
         total = chances.sum(axis=1)
         fits += best + np.log(total)
         chances *= ((1 - hazards[:, step]) / total)[:, None]
-        runs[:, step + 1] = hazards[:, step]
+        runs[:, step + 2] = hazards[:, step]
         begun.positives[:] += positives
         begun.trials[:] += trials
     return channels.sum(fits), runs, beliefs
 
 
-def _wanders(
-    steps: Gamma, growths: Floats, start: Gamma, fresh: Gamma, channels: Channels
-) -> tuple[Floats, Gamma]:
+def _wanders(steps: Gamma, growths: Floats, priors: Priors, channels: Channels) -> tuple[Floats, Gamma]:
     """Each pace's fit and last belief, by a filter whose relative variance grows between steps."""
+    start, _, fresh = priors
     rates = np.tile(start.positives / start.trials, (len(growths), 1))
     variances = np.tile(1 / start.positives, (len(growths), 1))
     most = np.maximum(1 / fresh.positives, 0.3)

@@ -10,8 +10,7 @@ from engine.core.arrays import Floats
 _SPREADS = np.geomspace(0.25, 1.6, 6)[:, None]
 """The candidates for how much a channel's rates differ: their standard deviation over their mean."""
 _SPREAD_LOG_PRIOR = -2 * np.log(_SPREADS / 0.55) ** 2
-_CAUTION = 1.2
-"""The prior's variance is widened by this factor, since the best actions lie further out than a Gamma expects."""
+_OUTLIER_POSITIVES = 1.5
 
 
 class Gamma(NamedTuple):
@@ -34,10 +33,24 @@ def pooled(positives: Floats, trials: Floats, channels: Channels) -> Gamma:
     candidates = Gamma(_SPREADS**-2, _SPREADS**-2 / channels.spread(mean))
     fits = channels.sum(log_likelihood(candidates, positives, trials)) + np.log(mean_variance) / 2
     chances = normalised(fits + _SPREAD_LOG_PRIOR)
-    relative_variance = _CAUTION * (chances * (_SPREADS**2 + mean_variance)).sum(axis=0)
+    relative_variance = (chances * (_SPREADS**2 + mean_variance)).sum(axis=0)
     mean = (chances * mean).sum(axis=0)
     strength = np.maximum((1 - mean) / (relative_variance * mean), np.maximum(2, 0.5 / mean))
     return Gamma(channels.spread(mean * strength), channels.spread(strength))
+
+
+def outlying(usual: Gamma) -> Gamma:
+    """A vague belief at twice the usual odds. The best actions lie further out than one Gamma expects."""
+    rate = usual.positives / usual.trials
+    positives = np.minimum(usual.positives, _OUTLIER_POSITIVES)
+    return Gamma(positives, positives * (1 + rate) / (2 * rate))
+
+
+def with_own(own: Gamma, pooled: Gamma) -> Gamma:
+    """An action's own prior takes the place of its channel's, to the extent that it says anything."""
+    borrowed = 1 / (1 + own.positives + own.trials * pooled.positives / pooled.trials)
+    positives = np.maximum(own.positives + borrowed * pooled.positives, np.minimum(pooled.positives, 0.5))
+    return Gamma(positives, own.trials + borrowed * pooled.trials + 1 - borrowed)
 
 
 def log_likelihood(belief: Gamma, positives: Floats, trials: Floats) -> Floats:
