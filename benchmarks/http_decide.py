@@ -113,7 +113,7 @@ def measure(engine: LiveEngine, url: str, case: Case, seconds: int) -> list[str]
 
 def wrk(url: str, case: Case, seconds: int) -> dict[str, float]:
     flags = ["-t1", f"-c{200 if case.pace else 64}", f"-d{seconds}", "-s", Path(__file__).with_suffix(".lua")]
-    command = ["wrk", *flags, f"{url}/v1/decide", "--", case.channel, str(case.pace)]
+    command = ["wrk", "--timeout=30", *flags, f"{url}/v1/decide", "--", case.channel, str(case.pace)]
     return json.loads(subprocess.check_output(command, timeout=seconds + 30).splitlines()[-1])
 
 

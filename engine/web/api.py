@@ -17,6 +17,7 @@ from engine.web.desk import Desk
 from engine.web.openapi import Accepted, Readiness
 from engine.web.problems import answer, json_answer
 from engine.web.queues import shared
+from engine.web.router import Routes
 from engine.worker import metrics
 
 
@@ -26,60 +27,59 @@ class Api:
         self._not_ready = shared(lambda: blocking(metrics.not_ready, list(roles)))
         self._metrics = shared(lambda: blocking(lambda: generate_latest(metrics.registry())))
 
-    def routes(self) -> list[web.RouteDef]:
-        return [
-            web.post("/v1/decide", self._decide),
-            web.post("/v1/impressions", partial(self._record, "impressions")),
-            web.post("/v1/responses", partial(self._record, "responses")),
-            web.get("/v1/actions", self._actions),
-            web.post("/v1/actions", self._put),
-            web.get("/v1/beliefs", self._beliefs),
-            web.get("/openapi.json", self._openapi),
-            web.get("/healthz", self._health),
-            web.get("/readyz", self._readiness),
-            web.get("/metrics", self._scrape),
-        ]
+    def routes(self) -> Routes:
+        return {
+            "/v1/decide": {"POST": self._decide},
+            "/v1/impressions": {"POST": partial(self._record, "impressions")},
+            "/v1/responses": {"POST": partial(self._record, "responses")},
+            "/v1/actions": {"GET": self._actions, "POST": self._put},
+            "/v1/beliefs": {"GET": self._beliefs},
+            "/openapi.json": {"GET": self._openapi},
+            "/healthz": {"GET": self._health},
+            "/readyz": {"GET": self._readiness},
+            "/metrics": {"GET": self._scrape},
+        }
 
-    async def _decide(self, request: web.Request) -> web.Response:
+    async def _decide(self, request: web.BaseRequest) -> web.Response:
         body = await read_body(request)
         decisions = await self._desk.decide(body)
         return json_answer(b"[%b]" % b",".join(decisions) if body.listed else decisions[0])
 
-    async def _record(self, kind: Kind, request: web.Request) -> web.Response:
+    async def _record(self, kind: Kind, request: web.BaseRequest) -> web.Response:
         body = await read_body(request)
         await self._desk.record(kind, body)
         return answer(Accepted(len(body.values)))
 
-    async def _put(self, request: web.Request) -> web.Response:
+    async def _put(self, request: web.BaseRequest) -> web.Response:
         body = await read_body(request)
         actions: list[Any] = list(map(msgspec.Raw, body.values))
         await self._desk.change_catalogue(lambda client: client.put_actions(actions), body.size)
         return answer(Accepted(len(actions)))
 
-    async def _actions(self, request: web.Request) -> web.Response:
+    async def _actions(self, request: web.BaseRequest) -> web.Response:
         return answer(await self._listed(request))
 
-    async def _beliefs(self, request: web.Request) -> web.Response:
+    async def _beliefs(self, request: web.BaseRequest) -> web.Response:
         names = [str(action.action_id) for action in await self._listed(request)]
         beliefs, _ = self._desk.replica.learned()
         return answer([beliefs[name] for name in names if name in beliefs])
 
-    async def _listed(self, request: web.Request) -> list[Action]:
+    async def _listed(self, request: web.BaseRequest) -> list[Action]:
         query = query_of(request, openapi.Listing)
         await self._desk.replica.freshen()
         actions = self._desk.replica.catalogue.listed(query.include_retired).values()
         return [action for action in actions if query.channel in (msgspec.UNSET, action.channel)]
 
-    async def _openapi(self, _: web.Request) -> web.Response:
+    async def _openapi(self, _: web.BaseRequest) -> web.Response:
         return answer(openapi.document())
 
-    async def _health(self, _: web.Request) -> web.Response:
+    async def _health(self, _: web.BaseRequest) -> web.Response:
         """The worker's processes end together, so an answer from this one speaks for all."""
         return answer({"alive": True})
 
-    async def _readiness(self, _: web.Request) -> web.Response:
+    async def _readiness(self, _: web.BaseRequest) -> web.Response:
         causes = await self._not_ready()
         return answer(Readiness(not causes, causes), 503 if causes else 200)
 
-    async def _scrape(self, _: web.Request) -> web.Response:
+    async def _scrape(self, _: web.BaseRequest) -> web.Response:
         return web.Response(body=await self._metrics(), headers={"Content-Type": CONTENT_TYPE_LATEST})

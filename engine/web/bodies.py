@@ -23,7 +23,7 @@ class Body(NamedTuple):
     size: int
 
 
-async def read_body(request: web.Request) -> Body:
+async def read_body(request: web.BaseRequest) -> Body:
     # A page can send forms and plain text anywhere, but JSON only to its own site.
     if request.content_type != "application/json":
         raise Problem("content_type", "send the header `Content-Type: application/json`")
@@ -43,7 +43,7 @@ async def read_body(request: web.Request) -> Body:
     return Body(list(map(bytes, items)), True, len(body))
 
 
-def query_of(request: web.Request, kind: type[Q]) -> Q:
+def query_of(request: web.BaseRequest, kind: type[Q]) -> Q:
     query = dict(request.query)
     if len(query) < len(request.query):
         raise Problem("invalid", "the query gives a name twice")
@@ -53,29 +53,32 @@ def query_of(request: web.Request, kind: type[Q]) -> Q:
         raise Problem("invalid", f"the query: {error}") from None
 
 
-async def _bytes_of(request: web.Request) -> bytes:
+async def _bytes_of(request: web.BaseRequest) -> bytes:
+    _check_size(request.content_length or 0)
     try:
-        if (request.content_length or 0) > limits.BODY_BYTES:
-            raise web.HTTPRequestEntityTooLarge(limits.BODY_BYTES, 0)
         if request.content.is_eof():
-            return await request.read()
+            return request.content.read_nowait()  # it fitted aiohttp's buffer, which is below the limit
         async with asyncio.timeout(limits.BODY_S):
             return await _gathered(request)
-    except web.HTTPRequestEntityTooLarge:
-        raise Problem("too_large", f"the body has more than {limits.BODY_BYTES:,} bytes") from None
     except TimeoutError:
         raise Problem("slow_body", f"the body did not arrive within {limits.BODY_S} s") from None
     except (web.RequestPayloadError, ConnectionError):
         raise Problem("bad_request", "the body was cut short or badly framed") from None
 
 
-async def _gathered(request: web.Request) -> bytes:
+async def _gathered(request: web.BaseRequest) -> bytes:
     """Room is taken as the bytes come, so that a caller who only promises many cannot crowd others out."""
     body = bytearray()
     with _ARRIVING.taken() as take_more:
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         async for chunk in request.content.iter_any():
             body += chunk
-            if len(body) > limits.BODY_BYTES:
-                raise web.HTTPRequestEntityTooLarge(limits.BODY_BYTES, 0)
+            _check_size(len(body))
             take_more(len(chunk))
     return bytes(body)
+
+
+def _check_size(size: int) -> None:
+    if size > limits.BODY_BYTES:
+        raise Problem("too_large", f"the body has more than {limits.BODY_BYTES:,} bytes")

@@ -21,6 +21,7 @@ from engine.web.bodies import query_of, read_body
 from engine.web.desk import Desk
 from engine.web.problems import Problem, answer
 from engine.web.queues import Room
+from engine.web.router import Routes
 from engine.web.survey import Survey
 from engine.web.traffic import Traffic
 
@@ -43,20 +44,22 @@ class Dashboard:
         self._drawing = asyncio.Lock()
         self._rested_at = 0.0
 
-    def routes(self) -> list[web.RouteDef]:
-        static = {file.name: file.read_bytes() for file in files(__package__).joinpath("static").iterdir()}
-        paths = {name: "/" if name == "index.html" else f"/dashboard/{name}" for name in static}
-        return [
-            *(web.get(paths[name], partial(_file, name, content)) for name, content in static.items()),
-            web.get("/dashboard/state", self._state),
-            web.post("/dashboard/switch", self._switch),
-            web.post("/dashboard/why", self._why),
-        ]
+    def routes(self) -> Routes:
+        routes: Routes = {
+            "/dashboard/state": {"GET": self._state},
+            "/dashboard/switch": {"POST": self._switch},
+            "/dashboard/why": {"POST": self._why},
+        }
+        for file in files(__package__).joinpath("static").iterdir():
+            if kind := _TYPES.get(file.name.rpartition(".")[2]):
+                path = "/" if file.name == "index.html" else f"/dashboard/{file.name}"
+                routes[path] = {"GET": partial(_file, file.read_bytes(), kind)}
+        return routes
 
     async def run(self) -> None:
         await asyncio.gather(self._traffic.run(), self._survey.run())
 
-    async def _state(self, request: web.Request) -> web.Response:
+    async def _state(self, request: web.BaseRequest) -> web.Response:
         view, replica = query_of(request, View), self._desk.replica
         self._survey.want()
         with self._looking.taken():
@@ -93,7 +96,7 @@ class Dashboard:
 
         return await blocking(timed)
 
-    async def _switch(self, request: web.Request) -> web.Response:
+    async def _switch(self, request: web.BaseRequest) -> web.Response:
         switches, _, refusals = codec.decode(Switch, [await _only_message(request)])
         if refusals:
             raise BadItem("actions", refusals)
@@ -103,7 +106,7 @@ class Dashboard:
         await self._desk.change_catalogue(lambda client: (client.pause if pause else client.resume)(name))
         return answer(switches[0])
 
-    async def _why(self, request: web.Request) -> web.Response:
+    async def _why(self, request: web.BaseRequest) -> web.Response:
         """A decision with its exclusions, which is neither committed, logged nor counted."""
         [asked] = Ask.checked([await _only_message(request)], now_ms()).requests
         asked.explain, decider = True, self._desk.replica.decider()
@@ -119,11 +122,11 @@ class Dashboard:
         return decision
 
 
-async def _file(name: str, content: bytes, _: web.Request) -> web.Response:
-    return web.Response(body=content, content_type=_TYPES[name.rpartition(".")[2]], charset="utf-8")
+async def _file(content: bytes, kind: str, _: web.BaseRequest) -> web.Response:
+    return web.Response(body=content, content_type=kind, charset="utf-8")
 
 
-async def _only_message(request: web.Request) -> bytes:
+async def _only_message(request: web.BaseRequest) -> bytes:
     body = await read_body(request)
     if body.listed:
         raise Problem("invalid", "send one message, not a list")

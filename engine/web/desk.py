@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, nullcontext
 from functools import cached_property
 
@@ -18,7 +19,6 @@ from engine.core.requests import encode_decisions
 from engine.errors import BrokerUnreachable
 from engine.kafka.cluster import Cluster
 from engine.kafka.writer import Records
-from engine.streaming.agent import blocking
 from engine.web import limits
 from engine.web.asks import Ask, dealt
 from engine.web.bodies import Body
@@ -44,7 +44,7 @@ class Desk:
         self._events = Sender(cluster)
         self._inbound = Batcher(self._decide_together)
         self._deciding, self._waiting = Room("being decided"), Room("waiting for Kafka")
-        self._changing = asyncio.Lock()
+        self._changing = ThreadPoolExecutor(1)  # in order, even after a caller has given up
 
     async def decide(self, body: Body) -> list[bytes]:
         """Each request's decision, as JSON."""
@@ -78,8 +78,7 @@ class Desk:
     async def change_catalogue(self, change: Callable[[Client], None], size: int = 0) -> None:
         """The change is in force here when this returns."""
         async with self.through_kafka(size):
-            async with self._changing:
-                await blocking(lambda: change(self._client))
+            await asyncio.wrap_future(self._changing.submit(lambda: change(self._client)))
             await self.replica.catch_up()
 
     @asynccontextmanager

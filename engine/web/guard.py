@@ -7,13 +7,12 @@ import re
 from functools import lru_cache
 
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
 
-from engine.web.problems import EXPECTED, Problem, refusal
+from engine.web.problems import Problem
 
 OPEN_PATHS = ("/healthz", "/readyz")
 
-_HEADERS = {
+HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -25,22 +24,12 @@ _HEADERS = {
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="Decision engine", charset="UTF-8"'}
 
 
-def guard(token: str | None) -> Middleware:
-    @web.middleware
-    async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
-        try:
-            _check_site(request)
-            if token is None:
-                _check_host(request.headers.get("Host", "localhost"))
-            elif request.path not in OPEN_PATHS:
-                _check_token(request.headers.get("Authorization", ""), token)
-            response = await handler(request)
-        except EXPECTED as cause:
-            response = refusal(cause)
-        response.headers.update(_HEADERS)
-        return response
-
-    return guarded
+def check(request: web.BaseRequest, token: str | None) -> None:
+    _check_site(request)
+    if token is None:
+        _check_host(request.headers.get("Host", "localhost"))
+    elif request.path not in OPEN_PATHS:
+        _check_token(request.headers.get("Authorization", ""), token)
 
 
 def is_loopback(host: str) -> bool:
@@ -50,7 +39,7 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def _check_site(request: web.Request) -> None:
+def _check_site(request: web.BaseRequest) -> None:
     """Browsers say whose page made a call. Another site may link to the dashboard, and nothing more."""
     headers = request.headers
     if site := headers.get("Sec-Fetch-Site"):

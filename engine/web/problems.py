@@ -61,7 +61,7 @@ class Problem(Exception):
 
 
 KAFKA_FAILURES = (KafkaException, TimeoutError, EngineError)
-EXPECTED = (Problem, BadItem, web.HTTPNotFound, web.HTTPMethodNotAllowed, *KAFKA_FAILURES)
+EXPECTED = (Problem, BadItem, *KAFKA_FAILURES)
 
 
 def answer(value: object, status: int = 200) -> web.Response:
@@ -80,11 +80,6 @@ def refusal(cause: Exception) -> web.Response:
     elif isinstance(cause, BadItem):
         items = [ItemError(*item) for item in cause.refusals[:_ITEMS_NAMED]]
         error = Error(items[0].reason, str(cause), items)
-    elif isinstance(cause, web.HTTPNotFound):
-        error = Error("not_found", "there is no such path; /openapi.json lists them")
-    elif isinstance(cause, web.HTTPMethodNotAllowed):
-        headers = {"Allow": cause.headers["Allow"]}
-        error = Error("bad_method", f"this path takes {headers['Allow']}")
     else:
         error = Error("unavailable", f"{described(cause)}; it is safe to send the same call again")
     _REFUSALS.labels(error.reason).inc()

@@ -17,7 +17,8 @@ from engine.web import limits
 from engine.web.api import Api
 from engine.web.dashboard import Dashboard
 from engine.web.desk import Desk
-from engine.web.guard import guard, is_loopback
+from engine.web.guard import is_loopback
+from engine.web.router import router
 from engine.worker.supervisor import Job
 
 log = structlog.get_logger()
@@ -51,15 +52,9 @@ async def _serve(config: Config, stopping: asyncio.Event) -> None:
     duties = [desk.replica.follow, desk.replica.watch_broker, desk.owners.follow, desk.log.run, dashboard.run]
     tasks = [asyncio.create_task(duty()) for duty in duties]
 
-    app = web.Application(middlewares=[guard(_token(config))], client_max_size=limits.BODY_BYTES)
-    app.add_routes(Api(desk, config.roles).routes() + dashboard.routes())
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        auto_decompress=False,
-        keepalive_timeout=_IDLE_CONNECTION_S,
-        shutdown_timeout=_FINISH_CALLS_S,
-    )
+    route = router(Api(desk, config.roles).routes() | dashboard.routes(), _token(config))
+    server = web.Server(route, access_log=None, auto_decompress=False, keepalive_timeout=_IDLE_CONNECTION_S)
+    runner = web.ServerRunner(server, shutdown_timeout=_FINISH_CALLS_S)
     await runner.setup()
     site = web.SockSite(runner, _listen(config), backlog=limits.CALLS)
     await site.start()

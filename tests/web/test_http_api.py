@@ -1,6 +1,7 @@
 """The API's promises, against a real worker and broker."""
 
 import json
+import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -173,3 +174,12 @@ def test_probes_and_metrics(site):
     assert site.get("/v1/decide").headers["Allow"] == "POST"
     assert site.metric("engine_ready{") == 3
     assert site.metric('engine_http_refusals_total{reason="not_found"}') >= 1
+
+
+def test_a_caller_who_asks_first_is_told_to_continue(site):
+    head = b"Host: localhost\r\nContent-Type: application/json\r\nContent-Length: 2\r\nExpect: 100-continue"
+    with socket.create_connection(("127.0.0.1", site.port), 30) as caller, caller.makefile("rb") as heard:
+        caller.sendall(b"POST /v1/decide HTTP/1.1\r\n%b\r\n\r\n" % head)
+        assert heard.readline() + heard.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
+        caller.sendall(b"[]")
+        assert heard.readline() == b"HTTP/1.1 200 OK\r\n"

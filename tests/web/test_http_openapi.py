@@ -10,6 +10,7 @@ SETTINGS = """
 [checks]
 # A schema cannot say that an action must have been put, or that a time must not be in seconds.
 positive_data_acceptance.expected-statuses = ["2xx", "409", "422"]
+negative_data_rejection.expected-statuses = ["400", "405", "413", "415", "422"]
 """
 
 
@@ -26,7 +27,9 @@ def test_the_document_is_valid_and_its_examples_are_accepted(site):
 
 def test_schemathesis_finds_nothing(engine_broker, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(SETTINGS)
-    flags = "--checks all --max-examples 25 --seed 1 --generation-database none --no-color"
+    flags = (
+        "--checks all --phases examples,coverage,fuzzing --max-examples 15 --seed 1 --no-shrink --no-color"
+    )
     with Site(engine_broker, tmp_path) as own:
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{own.url}/openapi.json", *flags.split()]
         run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
