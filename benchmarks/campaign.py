@@ -124,7 +124,7 @@ def _check(customers: Path, offers: Path, count: int, budget: int, summary: dict
         db.read_csv(str(customers), dtype={"customer_id": "VARCHAR"}).create_view("customers")
         db.read_csv(str(offers), all_varchar=True).create_view("offers")
         broken = f"age < 18 + n % 25 OR tier = {_TIERS}[1 + n % 3] OR NOT opted_in"
-        found = db.sql(
+        found = db.execute(
             f"""SELECT count(*), count(DISTINCT customer_id), count(*) FILTER (n IS NOT NULL AND ({broken}))
             FROM (SELECT customer_id, action_id[7:]::INT AS n FROM offers) JOIN customers USING (customer_id)"""
         ).fetchone()
