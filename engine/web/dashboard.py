@@ -117,8 +117,7 @@ class Dashboard:
                 return answer(await blocking(self._rehearse, msgspec.json.encode(asked)))
 
     def _rehearse(self, value: bytes) -> Decision:
-        with self._desk.connect() as client:
-            [[decision]] = client.stream_decisions([[value]], dry_run=True)
+        [[decision]] = self._desk.client.stream_decisions([[value]], dry_run=True)
         return decision
 
 

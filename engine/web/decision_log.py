@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import Sequence
 
 import structlog
-from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka import KafkaError, KafkaException, Producer
 from prometheus_client import Counter, Gauge
 
 from engine.core.messages import Decision
 from engine.kafka.cluster import Cluster
-from engine.kafka.writer import Records, Writer
-from engine.streaming.agent import blocking
+from engine.kafka.writer import WRITE_S, Records, Writer
 from engine.web import limits
 
 log = structlog.get_logger()
@@ -31,17 +30,13 @@ _BUFFERED = Gauge(
 class DecisionLog:
     """Each decision is written at most once. When the buffer is full, new ones are counted and dropped."""
 
-    def __init__(self, cluster: Cluster, room_bytes: int = limits.LOG_BYTES) -> None:
-        self._cluster, self._room_bytes = cluster, room_bytes
-        self._writer = self._new_writer()
+    def __init__(self, cluster: Cluster) -> None:
+        self._room_bytes = limits.LOG_BYTES
+        self._writer = _PatientWriter(cluster)
         self._keys: list[str] = []
         self._values: list[bytes] = []
         self._any = asyncio.Event()
-        self.unlogged = 0
-
-    @property
-    def buffered(self) -> int:
-        return len(self._values)
+        self._unlogged = 0
 
     def add(self, decisions: Sequence[Decision], values: Sequence[bytes]) -> None:
         if (size := _size(values)) > self._room_bytes:
@@ -57,8 +52,10 @@ class DecisionLog:
         while await self._any.wait():
             await asyncio.sleep(_GATHER_S)
             values = self._values[:_WRITE_RECORDS]
-            written = await self._write(values, self._keys[:_WRITE_RECORDS])
-            self._lose(len(values) - written)
+            batch = Records("decisions", values, self._keys[:_WRITE_RECORDS])
+            if errors := await asyncio.to_thread(self._writer.deliver, batch):
+                log.warning("unlogged_decisions", count=len(errors), detail=errors[0].str())
+                self._lose(len(errors))
             del self._values[: len(values)], self._keys[: len(values)]
             self._room_bytes += _size(values)
             _BUFFERED.set(len(self._values))
@@ -70,31 +67,32 @@ class DecisionLog:
         deadline = asyncio.get_running_loop().time() + patience_s
         while self._values and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.01)
-        if self._values or self.unlogged:
-            log.warning("unlogged_decisions", count=len(self._values) + self.unlogged)
-
-    async def _write(self, values: list[bytes], keys: list[str]) -> int:
-        receipts: list[Message] = []
-        batches = [Records("decisions", values, keys, receipts=receipts)]
-        while True:
-            try:
-                await blocking(self._writer.send, *batches)
-                return len(receipts)
-            except KafkaException as error:
-                if error.args[0].code() != KafkaError._TIMED_OUT:
-                    log.warning("unlogged_decisions", detail=error.args[0].str())
-                    self._writer = self._new_writer()
-                    return len(receipts)
-            except TimeoutError:
-                pass
-            batches = []  # the producer still has them; sending them again could write them twice
-
-    def _new_writer(self) -> Writer:
-        return Writer(self._cluster, compression_type="lz4", message_timeout_ms=0)
+        if self._values or self._unlogged:
+            log.warning("unlogged_decisions", count=len(self._values) + self._unlogged)
 
     def _lose(self, count: int) -> None:
-        self.unlogged += count
+        self._unlogged += count
         _UNLOGGED.inc(count)
+
+
+class _PatientWriter(Writer):
+    """Waits for the broker however long it takes: giving up and sending again could write a record twice."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster, compression_type="lz4", message_timeout_ms=0)
+
+    def deliver(self, batch: Records) -> list[KafkaError]:
+        """One error for each record that Kafka refused."""
+        errors: list[KafkaError] = []
+        try:
+            self._produce(self._producer, [batch], errors)
+            while self._producer.flush(WRITE_S):
+                pass
+        except KafkaException as error:
+            errors = [error.args[0]] * len(batch.values)
+        if errors:
+            self._producer = self._cluster.client(Producer, self._settings)  # some errors leave one useless
+        return errors
 
 
 def _size(values: Sequence[bytes]) -> int:

@@ -27,7 +27,7 @@ from engine.web.owners import Owners
 from engine.web.problems import Problem
 from engine.web.queues import Batcher, Room
 from engine.web.replica import Replica
-from engine.web.sender import Sender
+from engine.web.sender import sender
 
 _TURN_REQUESTS = 250
 """A long list is decided this many at a time, so that other calls get their turn."""
@@ -41,7 +41,7 @@ class Desk:
         self.replica = Replica(cluster)
         self.owners = Owners(self.replica)
         self.log = DecisionLog(cluster)
-        self._events = Sender(cluster)
+        self._send = sender(cluster)
         self._inbound = Batcher(self._decide_together)
         self._deciding, self._waiting = Room("being decided"), Room("waiting for Kafka")
         self._changing = ThreadPoolExecutor(1)  # in order, even after a caller has given up
@@ -73,12 +73,12 @@ class Desk:
                 await self.replica.catch_up()
                 if refused := refusals():
                     raise BadItem(kind, refused)
-            await self._events.send(Records(kind, body.values))
+            await self._send(Records(kind, body.values))
 
     async def change_catalogue(self, change: Callable[[Client], None], size: int = 0) -> None:
         """The change is in force here when this returns."""
         async with self.through_kafka(size):
-            await asyncio.wrap_future(self._changing.submit(lambda: change(self._client)))
+            await asyncio.wrap_future(self._changing.submit(lambda: change(self.client)))
             await self.replica.catch_up()
 
     @asynccontextmanager
@@ -90,7 +90,8 @@ class Desk:
                 yield
 
     @cached_property
-    def _client(self) -> Client:
+    def client(self) -> Client:
+        """For other threads only: it blocks."""
         return self.connect()
 
     async def _decide_each(self, ask: Ask, size: int) -> list[bytes]:

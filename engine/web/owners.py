@@ -12,7 +12,7 @@ from engine.web import limits
 from engine.web.asks import Ask, dealt
 from engine.web.queues import Batcher
 from engine.web.replica import Replica
-from engine.web.sender import Sender
+from engine.web.sender import sender
 
 _PARCELS_AHEAD = 2
 """An owner commits each parcel on its own, so calls that come meanwhile do better to share the next one."""
@@ -22,7 +22,7 @@ class Owners:
     """Making one blocks."""
 
     def __init__(self, replica: Replica) -> None:
-        self._catalogue, self._sender = replica.catalogue, Sender(replica.cluster)
+        self._catalogue, self._send = replica.catalogue, sender(replica.cluster)
         self._replies = Reader.of(replica.cluster, "replies", from_start=False)
         self._inboxes: dict[bytes | None, asyncio.Queue[list[bytes]]] = {}
         self._batchers = [
@@ -54,7 +54,7 @@ class Owners:
         inbox = self._inboxes[key] = asyncio.Queue()
         try:
             parcel = Parcel(ask.values, ask.arrivals_ms, reply=key)
-            await self._sender.send(Records("outbound", [pack(parcel)], partition=owner))
+            await self._send(Records("outbound", [pack(parcel)], partition=owner))
             decisions: list[bytes] = []
             while len(decisions) < len(ask.values):
                 decisions += await inbox.get()

@@ -1,6 +1,6 @@
 """Writes that a caller waits for."""
 
-from confluent_kafka import KafkaException
+from collections.abc import Awaitable, Callable
 
 from engine.kafka.cluster import Cluster
 from engine.kafka.writer import Records, Writer
@@ -8,19 +8,12 @@ from engine.streaming.agent import blocking
 from engine.web.queues import Batcher
 
 
-class Sender:
-    """Concurrent calls share one write to Kafka."""
+def sender(cluster: Cluster) -> Callable[[Records], Awaitable[None]]:
+    """A function that returns once Kafka has the records. Concurrent calls share one write."""
+    writer = Writer(cluster, compression_type="lz4")
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._writer: Writer | None = None
-        self.send = Batcher(self._write).submit
-
-    async def _write(self, batches: list[Records]) -> list[None]:
-        self._writer = self._writer or Writer(self._cluster, compression_type="lz4", linger_ms=0)
-        try:
-            await blocking(self._writer.send, *batches)
-        except (KafkaException, TimeoutError):
-            self._writer = None  # some errors leave a producer useless
-            raise
+    async def write(batches: list[Records]) -> list[None]:
+        await blocking(writer.send, *batches)
         return [None] * len(batches)
+
+    return Batcher(write).submit
