@@ -49,7 +49,8 @@ class BeliefAgent(Agent):
         self._transactor = await blocking(
             Transactor, cluster, "belief", ("beliefs", "progress"), compression_type="lz4"
         )
-        if saved := await self._table.load():
+        start = (await blocking(cluster.offsets, [self.partition], "start"))[self.partition]
+        if saved := await self._table.load(start):
             self._state, tally = unpack(BeliefState, saved)
             self._tally.load(bytes(tally))
             self._saved_position = self._state.position

@@ -88,11 +88,12 @@ class App(faust.App):  # type: ignore[misc]
 
         self._makers = agents
         for topic in agents:
-            self.agent(self.topic(self.cluster.name(topic), schema=_Untouched(), acks=False), name=topic)(
-                route
-            )
+            self.agent(self.raw_topic(topic), name=topic)(route)
         self.spawn(self.start())
         self.spawn(self._commit_every_second())
+
+    def raw_topic(self, topic: str) -> Any:
+        return self.topic(self.cluster.name(topic), schema=_Untouched(), acks=False)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run a task whose error ends the process."""

@@ -31,28 +31,28 @@ class PagedTable:
     def __init__(self, app: App, topic: str) -> None:
         self._cluster, self._partition = app.cluster, Partition(topic)
         self._tp = TP(app.cluster.name(topic), 0)
-        raw = {"key_type": bytes, "value_type": bytes}
         self._table = app.Table(
             topic,
             partitions=1,
-            changelog_topic=app.topic(self._tp.topic, partitions=1, acks=False, allow_empty=True, **raw),
+            changelog_topic=app.raw_topic(topic),
             recovery_buffer_size=16,
             options={"block_cache_size": 1 << 20, "write_buffer_size": 8 << 20},
-            **raw,
+            key_type=bytes,
+            value_type=bytes,
         )
         _drop_if_damaged(self._table.data.partition_path(0))
 
-    async def load(self) -> bytes | None:
-        """The value that was saved at the furthest position."""
+    async def load(self, least_position: int) -> bytes | None:
+        """The value that was saved at the furthest position, if that is far enough."""
         await self._follow()
-        copies: dict[bytes, list[bytes]] = {}
-        for key in sorted(self._table.keys(), reverse=True):
-            copies.setdefault(key.rpartition(b"/")[0], []).insert(0, key)
-        for name, keys in copies.items():
-            packed = b"".join(self._table[key] for key in keys)
-            if name.endswith(xxh3_64_hexdigest(packed).encode()):
-                return bytes(cramjam.zstd.decompress(packed))
-        return None
+        if (value := self._newest(least_position)) is None and least_position:
+            # Faust's recovery passes over a record that it drops or cannot decode, and only logs that.
+            log.warning(
+                "store_damaged", folder=self._tp.topic, cause="the table lacks a page of its changelog"
+            )
+            self._table.apply_changelog_batch(await blocking(self._read, 0))
+            return self._newest(least_position)
+        return value
 
     async def save(self, send: Callable[[Records], Awaitable[None]], position: int, value: bytes) -> None:
         packed = bytes(await blocking(cramjam.zstd.compress, value, level=1))
@@ -64,6 +64,16 @@ class PagedTable:
         earlier = [key for key in self._table.keys() if int(key[:20]) < position]  # noqa: SIM118
         await send(Records(self._partition.topic, [None] * len(earlier), earlier))
         await self._follow()
+
+    def _newest(self, least_position: int) -> bytes | None:
+        copies: dict[bytes, list[bytes]] = {}
+        for key in sorted(self._table.keys(), reverse=True):
+            copies.setdefault(key.rpartition(b"/")[0], []).insert(0, key)
+        for name, keys in copies.items():
+            packed = b"".join(self._table[key] for key in keys)
+            if int(name[:20]) >= least_position and name.endswith(xxh3_64_hexdigest(packed).encode()):
+                return bytes(cramjam.zstd.decompress(packed))
+        return None
 
     async def _follow(self) -> None:
         """Apply the changelog's tail. The table changes in no other way, so it is never ahead of Kafka."""

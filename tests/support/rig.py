@@ -184,5 +184,6 @@ class Rig:
                     )
                 if chance() < 0.97:
                     later.append(("impressions", seen)) if chance() < 0.3 else send("impressions", seen)
+            out.poll(0)
             time.sleep(0.1)
         out.flush(PATIENCE_S)
