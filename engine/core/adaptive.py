@@ -23,6 +23,8 @@ from engine.core.history import Past
 # Chosen on simulated worlds of many kinds. None of them carries a unit of time or a response rate.
 _WIDTH = 0.63
 """The draw's standard deviation, as a share of the posterior's."""
+_EARLY_SAVING, _EARLY_POSITIVES = 0.3, 400
+"""A young channel may never see much traffic, so its draws are narrower by this share, until it has."""
 _NARROWING = 0.07
 """Where rates move, mistakes mend themselves, so the width shrinks with this power of the pace."""
 _OPTIMISM = 0.2
@@ -67,14 +69,19 @@ def adapted(past: Past, ripe: Ripeness, own: Gamma, channels: Channels) -> Adapt
 
     shown = past.shown.sum(axis=0)
     coming = np.maximum(shown - ripened, 0) / noise
-    horizon = _HORIZON * (channels.total(shown) / noise * usual_rate) ** 0.75 / usual_rate
+    gathered = channels.total(shown) / noise * usual_rate
+    horizon = _HORIZON * gathered**0.75 / usual_rate
+    early = 1 - _EARLY_SAVING / (1 + gathered / _EARLY_POSITIVES)
+    width = _WIDTH * early / (1 + posterior.pace) ** _NARROWING
     propensity = np.clip(posterior.mean, _EDGE, 1 - 0.5 / (ripened + start.trials))
     evidence = np.minimum(propensity * noise / posterior.variance, ripened)
     scale = _score_scale(past, ripe, weights, channels)
-    return Adapted(*_draw(posterior, propensity, coming, horizon), propensity, scale, evidence)
+    return Adapted(*_draw(posterior, propensity, coming, horizon, width), propensity, scale, evidence)
 
 
-def _draw(posterior: Mixture, mean: Floats, coming: Floats, horizon: Floats) -> tuple[Floats, Floats]:
+def _draw(
+    posterior: Mixture, mean: Floats, coming: Floats, horizon: Floats, width: Floats
+) -> tuple[Floats, Floats]:
     """The Beta to draw from. Trials whose outcomes are `coming` already count against exploring further."""
     typical = np.exp((posterior.chances * np.log(posterior.rates / posterior.trials)).sum(axis=0))
     variance = typical + _DOUBT * np.maximum(posterior.variance - typical, 0)
@@ -82,8 +89,8 @@ def _draw(posterior: Mixture, mean: Floats, coming: Floats, horizon: Floats) -> 
     upside = _upside(posterior, coming, horizon)
     lift = _OPTIMISM * deviation
     centre = np.minimum((mean + lift / (1 - mean)) / (1 + lift / (1 - mean)), 1 - _EDGE)
-    width = np.hypot(_WIDTH * deviation / (1 + posterior.pace) ** _NARROWING, _UPSIDE * upside)
-    strength = np.maximum(centre * (1 - centre) / width**2, 2)
+    spread = np.hypot(width * deviation, _UPSIDE * upside)
+    strength = np.maximum(centre * (1 - centre) / spread**2, 2)
     return centre * strength, (1 - centre) * strength
 
 
