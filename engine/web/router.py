@@ -5,10 +5,13 @@ All paths are fixed, so this stands on aiohttp's low-level server, which costs a
 
 from collections.abc import Awaitable, Callable
 
+import structlog
 from aiohttp import web
 
 from engine.web import guard
 from engine.web.problems import EXPECTED, Problem, refusal
+
+log = structlog.get_logger()
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.Response]]
 Routes = dict[str, dict[str, Handler]]
@@ -31,6 +34,9 @@ def router(routes: Routes, token: str | None) -> Handler:
             response = await handler_of(request)(request)
         except EXPECTED as cause:
             response = refusal(cause)
+        except Exception:
+            log.exception("call_failed", path=request.path)  # aiohttp answers 500, but its own log is muted
+            raise
         response.headers.extend(guard.HEADERS)
         return response
 

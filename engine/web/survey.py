@@ -5,12 +5,16 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import structlog
+
 from engine.agents.host import now_ms
 from engine.client import Client
 from engine.core.budgets import BudgetUse
 from engine.core.lift import Lift
 from engine.status import Status, status
 from engine.web.problems import KAFKA_FAILURES, described
+
+log = structlog.get_logger()
 
 _REST_S, _LINGER_S = 3.0, 30.0
 _REST_PER_CPU = 50
@@ -56,6 +60,9 @@ class Survey:
             self.failure = None
         except KAFKA_FAILURES as failure:
             self.failure = described(failure)
+        except Exception:  # looking at the dashboard must never end the worker
+            log.exception("survey_failed")
+            self.failure = "the health check failed; the worker's log says why"
         return time.thread_time() - started
 
     def _rest(self) -> None:
