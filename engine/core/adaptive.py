@@ -23,7 +23,7 @@ from engine.core.history import Past
 # Chosen on simulated worlds of many kinds. None of them carries a unit of time or a response rate.
 _WIDTH = 0.63
 """The draw's standard deviation, as a share of the posterior's."""
-_EARLY_SAVING, _EARLY_POSITIVES = 0.3, 400
+_EARLY_SAVING, _EARLY_POSITIVES = 0.4, 150
 """A young channel may never see much traffic, so its draws are narrower by this share, until it has."""
 _NARROWING = 0.07
 """Where rates move, mistakes mend themselves, so the width shrinks with this power of the pace."""
