@@ -25,7 +25,7 @@ def test_it_loses_far_less_than_thompson_under_delay_and_churn():
         response_window="12h",
         delay={"median": "150m"},
         policies=["adaptive", "thompson"],
-        runs=3,
+        runs=12,
     )
     assert lost["adaptive"].lost.sum() < 0.6 * lost["thompson"].lost.sum()
 
