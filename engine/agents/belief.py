@@ -28,7 +28,7 @@ from engine.worker import metrics
 log = structlog.get_logger()
 
 _PUBLISH_S = 0.1
-_PUBLISH_SHARE = 0.1
+_PUBLISH_SHARE = 0.15
 """The share of its time that the agent may spend on recomputing, however many actions there are."""
 _SAVE_S = 10
 

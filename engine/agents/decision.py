@@ -3,12 +3,12 @@
 The decisions, the parcels and the requests' offset commit together, so each request is answered exactly once.
 """
 
-from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
-import numpy as np
-
+from engine.agents.deciding import count
 from engine.agents.host import Host, now_ms
+from engine.agents.shared_commit import SharedCommit
 from engine.core.decider import Decider
 from engine.core.messages import Decision, Request
 from engine.core.portions import portions
@@ -17,42 +17,24 @@ from engine.core.requests import encode_decisions, read_requests, refusal_decisi
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import Parcel, pack
 from engine.kafka.parcels import correlation_of, decision_records, owner_of
-from engine.kafka.writer import Records, Transactor
-from engine.streaming.agent import Agent, Batch, Record, blocking
-from engine.worker import metrics
-
-
-class Deciding:
-    """The decider that a process's agents share, kept up with the catalogue, beliefs and caps."""
-
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._decider = Decider(host.mirror.catalogue, np.random.default_rng())
-
-    async def current(self) -> Decider:
-        await self._host.catalogue()
-        self._decider.update(self._host.mirror.beliefs.changes(), self._host.mirror.reach_caps.changes())
-        return self._decider
+from engine.kafka.writer import Records
+from engine.streaming.agent import Agent, Batch, Record
 
 
 class DecisionAgent(Agent):
-    batch_records = 5_000
+    batch_records = 2_000
 
-    def __init__(self, host: Host, deciding: Deciding, partition: Partition) -> None:
+    def __init__(self, host: Host, shared: SharedCommit, partition: Partition) -> None:
         super().__init__(partition)
-        self._host, self._deciding = host, deciding
+        self._host, self._shared = host, shared
 
     async def open(self) -> int:
-        name = f"decision-{self.partition.number}"
-        self._transactor = await blocking(
-            Transactor, self._host.cluster, name, ("decisions", "outbound", "dead-letters")
-        )
+        self._term = await self._shared.term()
         return await self._host.committed(self.partition)
 
     async def handle(self, batch: Batch) -> None:
-        decider, records = await self._deciding.current(), batch.records
-        values = [record.value or b"" for record in records]
-        requests, items, refusals = read_requests(values, [record.timestamp for record in records])
+        records, values = batch.records, batch.values
+        requests, items, refusals = read_requests(values, batch.offsets_and_arrivals_ms()[1].tolist())
         good = [records[item] for item in items] if refusals else records
         sizes = [len(values[item]) for item in items] if refusals else list(map(len, values))
         start = 0
@@ -61,10 +43,9 @@ class DecisionAgent(Agent):
             refused = [
                 (records[refusal.item], refusal) for refusal in refusals if start <= refusal.item < stop
             ]
-            decisions, output = self._answer(decider, requests[portion], good[portion], refused)
+            answer = partial(self._answer, requests[portion], good[portion], refused)
             end = records[stop].offset if stop < len(records) else batch.end
-            await blocking(self._transactor.commit, *output, consumed=(self._host.role, self.partition, end))
-            if decisions:
+            if decisions := await self._term.commit((self.partition, end, answer)):
                 count(decisions, "inbound", records[start].timestamp)
             start = stop
 
@@ -73,10 +54,10 @@ class DecisionAgent(Agent):
 
     def _answer(
         self,
-        decider: Decider,
         requests: list[Request],
         records: Sequence[Record],
         refused: list[tuple[Record, Refusal]],
+        decider: Decider,
     ) -> tuple[list[Decision], list[Records]]:
         output, time_ms = [], now_ms()
         width = len(self._host.topics["outbound"].partitions)
@@ -102,16 +83,10 @@ class DecisionAgent(Agent):
             if decision := refusal_decision(record.value or b"", refusal, time_ms):
                 decisions.append(decision)
                 correlations.append(correlation_of(record.headers))
-        output.append(decision_records(decisions, encode_decisions(decisions), correlations))
+        home = self._host.decisions_for(self.partition)
+        output.append(decision_records(decisions, encode_decisions(decisions), correlations, home))
         output.append(self._host.dead_letters(self.partition, refused))
         return decisions, output
-
-
-def count(decisions: Sequence[Decision], path: str, oldest_ms: int) -> None:
-    metrics.DECISIONS.labels(path).inc(len(decisions))
-    metrics.LATENCY.labels(path).observe(max(now_ms() - oldest_ms, 0) / 1000)
-    for reason, empty in Counter([decision.reason for decision in decisions if not decision.actions]).items():
-        metrics.EMPTY_DECISIONS.labels(reason).inc(empty)
 
 
 def _correlations(records: Sequence[Record]) -> list[bytes | None]:

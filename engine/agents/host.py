@@ -16,6 +16,7 @@ from engine.kafka.dead_letters import DeadLetter
 from engine.kafka.mirror import CATALOGUE, Mirror
 from engine.kafka.writer import Records, Writer
 from engine.streaming.agent import Record, blocking
+from engine.streaming.batcher import shared
 from engine.worker import metrics
 from engine.worker.folder import Folder
 
@@ -39,22 +40,8 @@ class Host:
         """How far `catalogue` last found `actions` and `settings` to go."""
         self.on_change: Callable[[], None] = lambda: None
         self._writer = Writer(cluster, compression_type="lz4")
-        self._asking = asyncio.Lock()
-        self._asked = 0.0
-
-    async def catalogue(self) -> Catalogue:
-        """The catalogue with every put that was acknowledged before this call. Callers share one request."""
-        called = time.monotonic()
-        async with self._asking, asyncio.timeout(_CATCH_UP_S):
-            if self._asked < called:
-                asked = time.monotonic()
-                ends = await blocking(self.cluster.offsets, CATALOGUE, "stable")
-                self._poll()
-                while self.mirror.behind(ends):
-                    await asyncio.sleep(0.001)
-                    self._poll()
-                self._asked, self.ends = asked, ends
-        return self.mirror.catalogue
+        self.catalogue = shared(self._catch_up)
+        """The catalogue with every put that was acknowledged before the call."""
 
     async def follow(self) -> None:
         while True:
@@ -68,6 +55,10 @@ class Host:
 
     async def trim(self, partition: Partition, offset: int) -> None:
         await blocking(self.cluster.trim, partition, offset)
+
+    def decisions_for(self, source: Partition) -> int:
+        """One partition of `decisions` for each source, or every open transaction would hold up every reader."""
+        return source.number % len(self.topics["decisions"].partitions)
 
     def cache_of(self, topic: str) -> Path:
         return self.folder.cache_of(topic, self.topics[topic].id)
@@ -89,6 +80,16 @@ class Host:
         log.error("input_lost", partition=str(partition), detail=detail)
         place = self.cluster.name(partition.topic), partition.number
         await self.send(_counted([DeadLetter(None, None, "input_lost", detail, *place, offsets[0], 0)]))
+
+    async def _catch_up(self) -> Catalogue:
+        async with asyncio.timeout(_CATCH_UP_S):
+            ends = await blocking(self.cluster.offsets, CATALOGUE, "stable")
+            self._poll()
+            while self.mirror.behind(ends):
+                await asyncio.sleep(0.001)
+                self._poll()
+        self.ends = ends
+        return self.mirror.catalogue
 
     def _poll(self) -> bool:
         version = self.mirror.catalogue.version

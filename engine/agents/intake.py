@@ -85,12 +85,12 @@ class Journal:
 class IntakeAgent(Agent):
     """Its offset is committed after the journal has the rows; the ledger drops those that come twice."""
 
-    pace_s = 0.05
+    batch_records = 20_000
     commits_lazily = True
 
     def __init__(self, host: Host, journal: Journal, partition: Partition) -> None:
         super().__init__(partition)
-        self._host, self._journal = host, journal
+        self._host, self._journal, self._kind = host, journal, cast(Kind, partition.topic)
 
     async def open(self) -> int:
         position = await self._host.committed(self.partition)
@@ -99,22 +99,19 @@ class IntakeAgent(Agent):
 
     async def handle(self, batch: Batch) -> None:
         catalogue = await self._host.catalogue()
-        for start in range(0, len(batch.records) or 1, _RECORD_ROWS):
-            records = batch.records[start : start + _RECORD_ROWS]
-            offsets = np.array([record.offset for record in records], np.int64)
-            arrivals_ms = np.array([record.timestamp for record in records], np.int64)
-            values = [record.value or b"" for record in records]
-            rows, items, refusals = read_events(
-                cast(Kind, self.partition.topic), values, arrivals_ms, catalogue
-            )
+        offsets, arrivals_ms = batch.offsets_and_arrivals_ms()
+        self.pace_s = min(0.05 + len(offsets) / 20_000, 0.25)
+        for start in range(0, len(offsets) or 1, _RECORD_ROWS):
+            part = slice(start, start + _RECORD_ROWS)
+            rows, items, refusals = read_events(self._kind, batch.values[part], arrivals_ms[part], catalogue)
             if refusals:
                 # First, since the ledger will not take these offsets again once it has seen the mark.
-                refused = [(records[refusal.item], refusal) for refusal in sorted(refusals)]
+                refused = [(batch.records[start + refusal.item], refusal) for refusal in sorted(refusals)]
                 await self._host.send(self._host.dead_letters(self.partition, refused))
-            end = batch.end if start + len(records) == len(batch.records) else records[-1].offset + 1
-            time_ms = int(arrivals_ms[-1]) if records else self._journal.reached[self.partition][1]
-            await self._journal.append(self.partition, rows, offsets[items], end, time_ms)
-            metrics.EVENTS.labels(self.partition.topic).inc(len(rows))
+            end = int(offsets[part.stop]) if part.stop < len(offsets) else batch.end
+            time_ms = int(arrivals_ms[part].max(initial=self._journal.reached[self.partition][1]))
+            await self._journal.append(self.partition, rows, offsets[part][items], end, time_ms)
+            metrics.EVENTS.labels(self._kind).inc(len(rows))
 
     async def lost(self, offsets: range) -> None:
         await self._host.report_lost(self.partition, offsets)

@@ -30,7 +30,6 @@ _TRIM_S = 10
 
 
 class LedgerAgent(Agent):
-    pace_s = 0.2
     batch_bytes = 2 << 20
 
     def __init__(self, host: Host, partition: Partition) -> None:
@@ -86,6 +85,8 @@ class LedgerAgent(Agent):
             )
             self._ids.write(writes, checkpoint)
             self._stored = counted
+            # Under heavy load, wait for larger batches: RocksDB and the transaction cost less for each row.
+            self.pace_s = min(0.15 + len(rows) / 8_000, 0.8)
             metrics.REPEATS.labels("event").inc(repeats)
             await self._trim(start)
         self._ids.forget(self._stored.progress.watermark_ms)

@@ -2,16 +2,15 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain
 
-from engine.agents.decision import Deciding, count
+from engine.agents.deciding import Deciding, count
+from engine.agents.dry_run import DryRun
 from engine.agents.host import Host, now_ms
 from engine.agents.outbound_log import OutboundLog
 from engine.core.budgets import uses_written
 from engine.core.commitments import Commitments
 from engine.core.decider import Decider
-from engine.core.memory import Memory
 from engine.core.messages import Request
 from engine.core.portions import portions
 from engine.core.requests import encode_decisions, read_requests
@@ -21,24 +20,9 @@ from engine.kafka.parcels import decision_records
 from engine.kafka.writer import Records, Transactor
 from engine.streaming.agent import Agent, Batch, blocking
 from engine.worker import metrics
-from engine.worker.rocks import RocksMemory
 
 _TIDY_S = 10
-_DRY_RUN_IDLE_S = 120
 _REPLY_BYTES = 100_000
-
-
-@dataclass
-class _DryRun:
-    """What a dry run would have written, laid over the real memory."""
-
-    scratch: RocksMemory
-    real: Memory
-    parcels: int = 0
-    used_at: float = 0.0
-
-    def get(self, keys: list[bytes]) -> list[bytes | None]:
-        return [new or old for new, old in zip(self.scratch.get(keys), self.real.get(keys), strict=True)]
 
 
 class OutboundAgent(Agent):
@@ -50,7 +34,7 @@ class OutboundAgent(Agent):
         super().__init__(partition)
         self._host, self._deciding = host, deciding
         self._log: OutboundLog | None = None
-        self._dry_runs: dict[str, _DryRun] = {}
+        self._dry_runs: dict[str, DryRun] = {}
         self._tidy_at = 0.0
 
     async def open(self) -> int:
@@ -83,7 +67,7 @@ class OutboundAgent(Agent):
 
     def close(self) -> None:
         for run in self._dry_runs.values():
-            run.scratch.drop()
+            run.drop()
         if self._log:
             self._log.memory.close()
 
@@ -112,7 +96,8 @@ class OutboundAgent(Agent):
         decisions, writes = Commitments(self._log.memory).decide(decider, requests, now_ms())
         values = encode_decisions(decisions)
         correlations = list(chain.from_iterable(p.correlations or [None] * len(p.values) for p in parcels))
-        output = [decision_records(decisions, values, correlations), *_replies(parcels[0], values)]
+        home = self._host.decisions_for(self.partition)
+        output = [decision_records(decisions, values, correlations, home), *_replies(parcels[0], values)]
         if writes:
             uses = uses_written(decisions, writes)
             output.append(
@@ -128,18 +113,14 @@ class OutboundAgent(Agent):
         assert self._log and parcel.dry_run
         name, number = parcel.dry_run
         if number == 0 and name not in self._dry_runs:
-            self._dry_runs[name] = _DryRun(RocksMemory(self._scratch / str(position)), self._log.memory)
+            self._dry_runs[name] = DryRun(self._log.memory, self._scratch / str(position))
         run = self._dry_runs.get(name)
         if run is None or run.parcels != number:
             reply = Reply([], "the dry run lost its place, because it paused or the channel's worker changed")
             await self._log.commit(position, None, Records("replies", [pack(reply)], [parcel.reply]))
             return
         decisions, writes = Commitments(run).decide(decider, requests, now_ms())
-        if writes:
-            run.scratch.write(
-                writes._replace(new_keys=writes.new_keys[:0], forget_ms=writes.forget_ms[:0]), b""
-            )
-        run.parcels, run.used_at = number + 1, time.monotonic()
+        run.decided(writes)
         await self._log.commit(position, None, *_replies(parcel, encode_decisions(decisions)))
 
     async def _tidy(self, end: int) -> None:
@@ -148,8 +129,8 @@ class OutboundAgent(Agent):
         if now >= self._tidy_at:
             if self._log.position < end:  # past commit markers, whose deletion would look like a loss
                 await self._log.commit(end, None)
-            for name in [name for name, run in self._dry_runs.items() if now > run.used_at + _DRY_RUN_IDLE_S]:
-                self._dry_runs.pop(name).scratch.drop()
+            for name in [name for name, run in self._dry_runs.items() if run.abandoned]:
+                self._dry_runs.pop(name).drop()
             self._tidy_at = now + (0.2 if await self._log.tidy() else _TIDY_S)
         self.wake_in_s = self._tidy_at - now
 

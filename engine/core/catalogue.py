@@ -95,6 +95,11 @@ class Catalogue:
         slot = self.slots.get(action_id)
         return None if slot is None else self.actions[slot]
 
+    @property
+    def configured_ms(self) -> list[int]:
+        """When the shared settings changed."""
+        return [arrival_ms for arrival_ms, _ in self._graces[1:]]
+
     def first_put_ms(self, slot: int) -> int:
         return self._windows[slot][0][0]
 

@@ -74,7 +74,7 @@ class Cohorts:
         outcomes = entries["standing"] == POSITIVE
         cells = (entries["group"] * np.uint16(BUCKETS) + (entries["customer"] & (BUCKETS - 1))) * 2 + outcomes
         times_ms, signs = np.maximum(entries["time_ms"], 0), entries["sign"].astype(np.int64)
-        cuts_ms = np.sort([0, *_configured_ms(catalogue)[-_CUTS:]])
+        cuts_ms = np.sort([0, *catalogue.configured_ms[-_CUTS:]])
 
         # One part for each channel's grouped entries, and the next for its ungrouped ones.
         parts = channels * 2 + (entries["group"] == NO_GROUP)
@@ -111,8 +111,3 @@ class Cohorts:
             periods.starts_ms = arrays["starts_ms"][row : row + length].copy()
             periods.counts = arrays["counts"][row : row + length].copy()
             row += length
-
-
-def _configured_ms(catalogue: Catalogue) -> list[int]:
-    """When the shared settings changed, and so perhaps the control share."""
-    return [arrival_ms for arrival_ms, _ in catalogue._graces[1:]]

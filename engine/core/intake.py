@@ -34,6 +34,8 @@ ROW = np.dtype(
     ]
 )
 
+_CHUNK = 2_500
+"""Events decoded at a time: few enough to stay in the processor's cache."""
 _SEED = 2
 _REQUEST_FACTOR, _CUSTOMER_FACTOR = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
 """An id is a weighted sum of its parts' hashes. Seeds would not keep the parts apart: under nearby seeds, xxh3
@@ -49,6 +51,19 @@ class Rows(NamedTuple):
 
 
 def read_events(kind: Kind, values: Sequence[bytes], arrivals_ms: Ints, catalogue: Catalogue) -> Rows:
+    starts = range(0, len(values) or 1, _CHUNK)
+    parts = [_read(kind, values[at : at + _CHUNK], arrivals_ms[at : at + _CHUNK], catalogue) for at in starts]
+    if len(parts) == 1:
+        return parts[0]
+    placed = list(zip(starts, parts, strict=True))
+    return Rows(
+        np.frombuffer(b"".join([part.rows.data for part in parts]), ROW),
+        np.concatenate([at + part.items for at, part in placed]),
+        [refusal._replace(item=at + refusal.item) for at, part in placed for refusal in part.refusals],
+    )
+
+
+def _read(kind: Kind, values: Sequence[bytes], arrivals_ms: Ints, catalogue: Catalogue) -> Rows:
     decoded: codec.Decoded[Any] = codec.decode(Impression if kind == "impressions" else Response, values)
     events, refused = decoded.messages, dict[int, Refused]()
     items = np.array(decoded.items, np.int64) if decoded.refusals else np.arange(len(events))

@@ -54,6 +54,15 @@ class Partition(NamedTuple):
         return f"{self.topic}[{self.number}]"
 
 
+class Member(NamedTuple):
+    """A consumer's place in a role's group. By default it is no member, and the group checks nothing."""
+
+    role: str
+    generation: int = -1
+    id: str = ""
+    partitions: frozenset[Partition] = frozenset()
+
+
 class Topic(NamedTuple):
     id: str
     partitions: list[Partition]

@@ -25,11 +25,14 @@ def correlation_of(headers: Headers | None) -> bytes | None:
 
 
 def decision_records(
-    decisions: Sequence[Decision], values: Sequence[bytes], correlations: Sequence[bytes | None] | None = None
+    decisions: Sequence[Decision],
+    values: Sequence[bytes],
+    correlations: Sequence[bytes | None] | None = None,
+    partition: int = -1,
 ) -> Records:
-    keys = [decision.request_id for decision in decisions]
-    if not correlations or correlations.count(None) == len(correlations):
-        return Records("decisions", values, keys)
-    return Records(
-        "decisions", values, keys, [None if c is None else [(CORRELATION, c)] for c in correlations]
+    records = Records(
+        "decisions", values, [decision.request_id for decision in decisions], partition=partition
     )
+    if not correlations or correlations.count(None) == len(correlations):
+        return records
+    return records._replace(headers=[None if c is None else [(CORRELATION, c)] for c in correlations])

@@ -1,13 +1,13 @@
 """Writing to Kafka: plainly, or in a fenced transaction. Both return only once the broker has it all."""
 
-from collections.abc import Iterable, Sequence
-from functools import cache
+import struct
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from engine.kafka.cluster import Cluster, Partition
+from engine.kafka.cluster import Cluster, Member, Partition
 from engine.kafka.topics import RECORD_BYTES
 
 WRITE_S = 10.0
@@ -93,14 +93,18 @@ class Transactor(Writer):
             self._producer.list_topics(cluster.name(topic), timeout=WRITE_S)
         self._producer.init_transactions(WRITE_S)
 
-    def commit(self, *batches: Records, consumed: tuple[str, Partition, int] | None = None) -> None:
-        """Write all or nothing. `consumed` is a role's next offset in a partition, committed with the rest."""
+    def commit(
+        self, *batches: Records, consumed: tuple[Member, Mapping[Partition, int]] | None = None
+    ) -> None:
+        """Write all or nothing. `consumed` holds a group's next offsets, to commit with the rest."""
         self._producer.begin_transaction()
         self._produce(self._producer, batches, None)
         if consumed:
-            role, partition, offset = consumed
-            group = _group_metadata(self._cluster, role)
-            self._producer.send_offsets_to_transaction([self._cluster.at(partition, offset)], group, WRITE_S)
+            member, offsets = consumed
+            positions = [self._cluster.at(partition, offset) for partition, offset in offsets.items()]
+            self._producer.send_offsets_to_transaction(
+                positions, group_metadata(self._cluster, member), WRITE_S
+            )
         self._producer.commit_transaction(WRITE_S)
 
 
@@ -114,11 +118,7 @@ def _reporter(errors: list[KafkaError] | None, receipts: list[Message] | None) -
     return report
 
 
-@cache
-def _group_metadata(cluster: Cluster, role: str) -> Any:
-    """That of a consumer that never joins: the transactional id does the fencing, not the group."""
-    consumer = cluster.client(Consumer, {"group.id": cluster.group(role), "enable.auto.commit": False})
-    try:
-        return consumer.consumer_group_metadata()
-    finally:
-        consumer.close()
+def group_metadata(cluster: Cluster, member: Member) -> bytes:
+    """As librdkafka writes it for its bindings. It can only describe its own consumers, and Faust's is not one."""
+    names = f"{cluster.group(member.role)}\0{member.id}\0".encode()
+    return b"CGMDv2:" + struct.pack("=i", member.generation) + names + b"\1"

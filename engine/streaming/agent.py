@@ -2,11 +2,14 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import ClassVar, NamedTuple, ParamSpec, Protocol, TypeVar
 
+import numpy as np
+
+from engine.core.arrays import Ints
 from engine.errors import EngineError
 from engine.kafka.cluster import Partition
 
@@ -33,8 +36,20 @@ class Record(Protocol):
 class Batch(NamedTuple):
     """The committed records of one partition, from where the last batch ended up to `end`. May be empty."""
 
-    records: Sequence[Record]
+    records: list[Record]
+    values: list[bytes]
+    """Each record's value; empty for a tombstone."""
     end: int
+    runs: list[tuple[int, int, int]]
+    """For each stretch of records that arrived together: its first offset, its length, and its time."""
+
+    def offsets_and_arrivals_ms(self) -> tuple[Ints, Ints]:
+        """Only for a topic that is not compacted, and whose broker stamps the times."""
+        firsts, lengths, times_ms = np.array(self.runs, np.int64).reshape(-1, 3).T
+        starts = np.cumsum(lengths) - lengths
+        return np.repeat(firsts - starts, lengths) + np.arange(len(self.records)), np.repeat(
+            times_ms, lengths
+        )
 
 
 class Reopen(Exception):

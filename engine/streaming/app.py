@@ -10,7 +10,7 @@ from faust.tables.manager import TableManager
 from faust.types import TP
 
 from engine.kafka import security
-from engine.kafka.cluster import Cluster, Partition
+from engine.kafka.cluster import Cluster, Member, Partition
 from engine.streaming.agent import Agent
 from engine.streaming.lane import Lane
 from engine.streaming.transport import Transport
@@ -64,13 +64,18 @@ class App(faust.App):  # type: ignore[misc]
             broker_request_timeout=86_400,  # table recovery goes on regardless when this runs out
         )
         self.cluster = cluster
+        self.fetch_pace_s = 0.03 if role == "learn" else 0.004
+        """The least time between two fetches. Without it, steady traffic is fetched a record at a time."""
         self.connection = {
             "bootstrap_servers": [part.strip().rpartition("://")[2] for part in cluster.address.split(",")],
             "client_id": cluster.settings.get("client.id", cluster.prefix),
             **security.for_aiokafka(cluster.settings),
         }
         self.transport = Transport(self.conf.broker, self)
+        self.member = Member(role)
         self.lanes: dict[TP, Lane] = {}
+        self.keeps_lanes = True
+        """Whether a partition that stays here through a rebalance keeps its agent."""
         self.settled = asyncio.Event()
         """Set while no rebalance is under way."""
         self.failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
@@ -83,8 +88,9 @@ class App(faust.App):  # type: ignore[misc]
     def serve(self, agents: Agents) -> None:
         async def route(stream: Any) -> None:
             async for event in stream.events():
-                if lane := self.lanes.get(event.message.tp):
-                    lane.offer(event.value)
+                for tp, fetch in event.value.items():
+                    if lane := self.lanes.get(tp):
+                        lane.offer(fetch)
 
         self._makers = agents
         for topic in agents:
@@ -147,7 +153,9 @@ class App(faust.App):  # type: ignore[misc]
         self.loop.call_soon_threadsafe(self._fail, reason)
 
     async def _drop_lost_lanes(self, app: "App", assigned: set[TP], **signal: Any) -> None:
-        for tp in self.lanes.keys() - assigned:
+        partitions = frozenset(Partition(self.cluster.short(tp.topic), tp.partition) for tp in assigned)
+        self.member = Member(self.member.role, *self.consumer.membership, partitions)
+        for tp in self.lanes.keys() - (assigned if self.keeps_lanes else set()):
             del self.lanes[tp]
             self._running.pop(tp).cancel()
 

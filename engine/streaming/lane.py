@@ -14,7 +14,7 @@ from faust.types import TP
 
 from engine.errors import EngineError
 from engine.kafka.cluster import Cluster, Partition, permanent
-from engine.streaming.agent import Agent, Batch, Record, Reopen, blocking
+from engine.streaming.agent import Agent, Batch, Reopen, blocking
 from engine.streaming.transport import Consumer, Fetch
 
 log = structlog.get_logger()
@@ -103,14 +103,15 @@ class Lane:
     async def _serve(self, agent: Agent) -> None:
         self.busy = True
         self.position = self.fetched = await agent.open()
-        self.agent, last = agent, 0.0
+        self.agent, last, full = agent, 0.0, False
         while not self._stopping:
             self._steps += 1
             self._woken.clear()
             if self._fetches or self._called:
-                if not self._held:
-                    await asyncio.sleep(max(last + agent.pace_s - time.monotonic(), 0))
+                if not full and (pause_s := last + agent.pace_s - time.monotonic()) > 0:
+                    await asyncio.sleep(pause_s)
                 last, batch, agent.wake_in_s = time.monotonic(), self._take(agent), None
+                full = bool(self._fetches)
                 await agent.handle(batch)
                 self.position, self.failures = batch.end, 0
                 del batch
@@ -144,25 +145,25 @@ class Lane:
 
     def _take(self, agent: Agent) -> Batch:
         """Unpack only as much as one batch needs: compressed records can be many times their size."""
-        records: list[Record] = []
-        size, end, self._called = 0.0, self.position, False
-        while self._fetches and len(records) < agent.batch_records and size < agent.batch_bytes:
+        batch, size, end, self._called = Batch([], [], 0, []), 0, self.position, False
+        while self._fetches and len(batch.records) < agent.batch_records and size < agent.batch_bytes:
             fetch = self._fetches[0]
-            taken = 0
-            for packed in fetch.batches:
-                first = len(records)
-                records.extend(packed)
-                if packed.base_offset < end:
-                    records[first:] = [record for record in records[first:] if record.offset >= end]
-                end, taken = packed.next_offset, taken + 1
-                size += sum([len(record.value or b"") for record in records[first:]])
-                if len(records) >= agent.batch_records or size >= agent.batch_bytes:
-                    break
-            del fetch.batches[:taken]
+            if fetch.batches:
+                packed = fetch.batches.popleft()
+                records = (
+                    list(packed) if packed.base_offset >= end else [r for r in packed if r.offset >= end]
+                )
+                if records:
+                    values = [record.value or b"" for record in records]
+                    size += sum(map(len, values))
+                    batch.records.extend(records)
+                    batch.values.extend(values)
+                    batch.runs.append((records[0].offset, len(records), records[0].timestamp))
+                end = packed.next_offset
             if not fetch.batches:
                 end = self._fetches.popleft().end
         self._regulate()
-        return Batch(records, end)
+        return batch._replace(end=end)
 
     def _regulate(self) -> None:
         full = sum(fetch.size for fetch in self._fetches) >= _BUFFER_BYTES

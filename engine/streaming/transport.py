@@ -1,14 +1,18 @@
 """Faust's Kafka consumer, changed to carry whole fetches and to leave offsets to the lanes.
 
-An event costs Faust about 140 microseconds, so each partition's fetch travels as one event. Faust's own seeking
+An event costs Faust about 140 microseconds, so each topic's whole fetch travels as one event. Faust's own seeking
 and committing lose or repeat records around a rebalance, so here it does neither.
 """
 
+import asyncio
+import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import aiokafka
+import uvloop
 from aiokafka.consumer import fetcher
 from aiokafka.errors import CorruptRecordException, KafkaError
 from faust.transport.drivers import aiokafka as driver
@@ -24,7 +28,7 @@ class Fetch:
     start: int
     end: int
     size: int
-    batches: list[Any] = field(default_factory=list)
+    batches: deque[Any] = field(default_factory=deque)
     seek: object = None
     """The token of the last seek before it was fetched."""
 
@@ -71,7 +75,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
             auto_offset_reset="earliest",
             isolation_level="read_committed",
             max_partition_fetch_bytes=_FETCH_BYTES,
-            fetch_max_wait_ms=100,
+            fetch_max_wait_ms=250,
             # The broker's least session: a dead worker's partitions move after this long.
             session_timeout_ms=6_000,
             heartbeat_interval_ms=500,
@@ -84,10 +88,19 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
 
     async def on_start(self) -> None:
         await super().on_start()
-        self._consumer._fetcher._prefetch_backoff = 0
+        own, last = self._consumer._fetcher, dict[int, float]()
+        fetch = own._proc_fetch_request
+
+        async def paced(assignment: Any, node: int, request: Any) -> Any:
+            await asyncio.sleep(last.get(node, 0) + self.app.fetch_pace_s - time.monotonic())
+            last[node] = time.monotonic()
+            return await fetch(assignment, node, request)
+
+        own._proc_fetch_request, own._prefetch_backoff = paced, 0
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         self.seeks.clear()
+        self.consumer.membership = generation_id, self._consumer._coordinator.member_id
         for tp in assigned:
             if tp.topic not in self.changelogs:
                 self._consumer.seek(tp, 0)
@@ -95,10 +108,16 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
         await super().on_partitions_assigned(assigned, generation_id)
 
     async def _fetch_records(self, *args: Any, **kwargs: Any) -> Any:
-        records = await super()._fetch_records(*args, **kwargs)
-        for tp, fetches in records.items():
-            if tp.topic not in self.changelogs:
-                fetches[0].seek = self.seeks.get(tp)
+        """For each topic, one record under one of its partitions: a `dict` of all their fetches."""
+        records, by_topic = {}, dict[str, dict[TP, Fetch]]()
+        for tp, fetched in (await super()._fetch_records(*args, **kwargs)).items():
+            if tp.topic in self.changelogs:
+                records[tp] = fetched
+                continue
+            if tp.topic not in by_topic:
+                records[tp] = [by_topic.setdefault(tp.topic, {})]
+            [fetch] = fetched
+            fetch.seek, by_topic[tp.topic][tp] = self.seeks.get(tp), fetch
         return records
 
     def steer(self, tp: TP, change: Callable[[aiokafka.AIOKafkaConsumer], None]) -> None:
@@ -113,6 +132,9 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
 
 
 class Consumer(driver.Consumer):  # type: ignore[misc]
+    membership: tuple[int, str]
+    """The generation and member id under which the latest partitions were assigned."""
+
     def fetch_from(self, tp: TP, offset: int) -> object:
         """Seek and resume. Fetches made after that carry the token that this returns."""
         token = object()
@@ -143,16 +165,13 @@ class Consumer(driver.Consumer):  # type: ignore[misc]
         await self._thread.call_thread(self._thread._consumer._coordinator.close)
 
     def _new_consumer_thread(self) -> _ConsumerThread:
-        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+        return _ConsumerThread(self, loop=self.loop, thread_loop=uvloop.new_event_loop(), beacon=self.beacon)
 
     def _to_message(self, tp: TP, record: Any) -> ConsumerMessage:
-        if not isinstance(record, Fetch):
+        if not isinstance(record, dict):
             return super()._to_message(tp, record)
-        self._read_offset.pop(tp, None)  # or Faust drops what is fetched again after a seek
         generation = self.app.consumer_generation_id
-        return ConsumerMessage(
-            *tp, record.start, 0.0, 0, (), None, record, None, 0, 0, tp, generation_id=generation
-        )
+        return ConsumerMessage(*tp, 0, 0.0, 0, (), None, record, None, 0, 0, tp, generation_id=generation)
 
     async def highwaters(self, *partitions: TP) -> Any:
         return await self._patiently(super().highwaters, partitions)

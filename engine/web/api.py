@@ -11,12 +11,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from engine.core.intake import Kind
 from engine.core.messages import Action
 from engine.streaming.agent import blocking
+from engine.streaming.batcher import shared
 from engine.web import openapi
 from engine.web.bodies import query_of, read_body
 from engine.web.desk import Desk
 from engine.web.openapi import Accepted, Readiness
 from engine.web.problems import answer, json_answer
-from engine.web.queues import shared
 from engine.web.router import Routes
 from engine.worker import metrics
 

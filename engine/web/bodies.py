@@ -9,7 +9,7 @@ from aiohttp import web
 from engine.core.limits import NESTING
 from engine.web import limits
 from engine.web.problems import Problem
-from engine.web.queues import Room
+from engine.web.room import Room
 
 Q = TypeVar("Q")
 

@@ -20,7 +20,7 @@ from engine.web.board import Board, View
 from engine.web.bodies import query_of, read_body
 from engine.web.desk import Desk
 from engine.web.problems import Problem, answer
-from engine.web.queues import Room
+from engine.web.room import Room
 from engine.web.router import Routes
 from engine.web.survey import Survey
 from engine.web.traffic import Traffic

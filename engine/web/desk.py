@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from engine.agents.decision import count
+from engine.agents.deciding import count
 from engine.agents.host import now_ms
 from engine.client import Client
 from engine.core.intake import Kind, read_events
@@ -19,14 +19,15 @@ from engine.core.requests import encode_decisions
 from engine.errors import BrokerUnreachable
 from engine.kafka.cluster import Cluster
 from engine.kafka.writer import Records
+from engine.streaming.batcher import Batcher
 from engine.web import limits
 from engine.web.asks import Ask, dealt
 from engine.web.bodies import Body
 from engine.web.decision_log import DecisionLog
 from engine.web.owners import Owners
 from engine.web.problems import Problem
-from engine.web.queues import Batcher, Room
 from engine.web.replica import Replica
+from engine.web.room import Room
 from engine.web.sender import sender
 
 _TURN_REQUESTS = 250

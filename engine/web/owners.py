@@ -8,9 +8,9 @@ from engine.kafka.formats import Parcel, Reply, pack, unpack
 from engine.kafka.parcels import owner_of
 from engine.kafka.reader import Reader
 from engine.kafka.writer import Records
+from engine.streaming.batcher import Batcher
 from engine.web import limits
 from engine.web.asks import Ask, dealt
-from engine.web.queues import Batcher
 from engine.web.replica import Replica
 from engine.web.sender import sender
 

@@ -10,8 +10,8 @@ from engine.core.messages import Belief, ReachCap
 from engine.kafka.cluster import Cluster
 from engine.kafka.mirror import CATALOGUE, Mirror
 from engine.streaming.agent import blocking
+from engine.streaming.batcher import shared
 from engine.web.problems import KAFKA_FAILURES
-from engine.web.queues import shared
 
 _FOLLOW_S, _PROBE_S, _FRESHEN_S = 0.1, 1.0, 1.0
 

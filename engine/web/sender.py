@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from engine.kafka.cluster import Cluster
 from engine.kafka.writer import Records, Writer
 from engine.streaming.agent import blocking
-from engine.web.queues import Batcher
+from engine.streaming.batcher import Batcher
 
 
 def sender(cluster: Cluster) -> Callable[[Records], Awaitable[None]]:

@@ -122,12 +122,13 @@ class RocksMemory:
 
 @cache
 def _options() -> rocksdict.Options:
-    """For random keys that are mostly new. All stores of a process share one cache."""
+    """For random keys that are mostly new. All stores of a process share one cache.
+
+    Filters and indexes, about 2 bytes a key, stay outside it: going through the cache doubles a read's cost.
+    """
     blocks = rocksdict.BlockBasedOptions()
     blocks.set_bloom_filter(10, False)
-    blocks.set_block_cache(rocksdict.Cache(128 * _MB))
-    blocks.set_cache_index_and_filter_blocks(True)
-    blocks.set_pin_l0_filter_and_index_blocks_in_cache(True)
+    blocks.set_block_cache(rocksdict.Cache(32 * _MB))
     options = rocksdict.Options(raw_mode=True)
     options.set_block_based_table_factory(blocks)
     options.set_compression_type(rocksdict.DBCompressionType.none())

@@ -5,13 +5,15 @@ import contextlib
 from functools import partial
 
 from engine.agents.belief import BeliefAgent
-from engine.agents.decision import Deciding, DecisionAgent
+from engine.agents.deciding import Deciding
+from engine.agents.decision import DecisionAgent
 from engine.agents.host import Host
 from engine.agents.intake import IntakeAgent, Journal
 from engine.agents.ledger import LedgerAgent
 from engine.agents.maturity import MaturityAgent
 from engine.agents.outbound import OutboundAgent
 from engine.agents.puts import PutsAgent
+from engine.agents.shared_commit import SharedCommit
 from engine.config import Config, Role
 from engine.kafka.cluster import Cluster, explained
 from engine.streaming.app import Agents, App
@@ -42,7 +44,9 @@ async def serve(role: Role, config: Config, folder: Folder, stopping: asyncio.Ev
 
 def _agents(role: Role, host: Host, app: App) -> Agents:
     if role == "decide":
-        return {"requests": partial(DecisionAgent, host, Deciding(host))}
+        app.keeps_lanes = False  # their commits belong to one generation of the group
+        shared = SharedCommit(host, lambda: app.member)
+        return {"requests": partial(DecisionAgent, host, shared)}
     if role == "outbound":
         return {"outbound": partial(OutboundAgent, host, Deciding(host))}
     journal = Journal(host)

@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
+from engine.streaming.batcher import Batcher
 from engine.web.problems import Problem
-from engine.web.queues import Batcher, Room
+from engine.web.room import Room
 
 
 def test_waiting_calls_share_a_batch_and_those_that_gave_up_are_left_out():

@@ -1,40 +1,11 @@
-"""Calls that wait: how many may, and how those that wait together share one piece of work."""
+"""Lets calls that wait together share one piece of work."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
-
-from engine.web import limits
-from engine.web.problems import Problem
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-class Room:
-    """Refuses a call at once, where it would otherwise join a growing queue."""
-
-    def __init__(self, stage: str, calls: int = limits.CALLS) -> None:
-        self._stage, self._calls, self._bytes = stage, calls, limits.CALL_BYTES
-
-    @contextmanager
-    def taken(self, size: int = 0) -> Iterator[Callable[[int], None]]:
-        """A place for one call of `size` bytes. Yields a function that takes more bytes."""
-        held = 0
-
-        def take(more: int) -> None:
-            nonlocal held
-            if self._calls < 0 or more > self._bytes:
-                raise Problem("overloaded", f"too many calls are {self._stage}; try again shortly")
-            held, self._bytes = held + more, self._bytes - more
-
-        self._calls -= 1
-        try:
-            take(size)
-            yield take
-        finally:
-            self._calls, self._bytes = self._calls + 1, self._bytes + held
 
 
 class Batcher(Generic[T, R]):
@@ -68,6 +39,7 @@ class Batcher(Generic[T, R]):
                 for _, future in batch:
                     if not future.done():
                         future.set_exception(error)
+            await asyncio.sleep(0)  # so that those just served can join the next batch
         self._waiting = []
         self._running.remove(asyncio.current_task())
 

@@ -1,0 +1,49 @@
+"""What any release has stored must open, whole, in this one."""
+
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+from make_sample import ASKED, CLICKED, PREFIX, SHOWN
+from recount import counts_of
+
+from engine import Client
+from engine.broker import Broker
+from engine.kafka.formats import FORMAT
+from engine.worker.local import LocalWorker
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_stored_sample_opens_with_its_folder_and_without(version, tmp_path):
+    with tarfile.open(Path(__file__).with_name(f"format-{version}.tar.xz")) as sample:
+        sample.extractall(tmp_path, filter="data")
+    with Broker(tmp_path / "kafka") as broker, Client(broker.address, prefix=PREFIX, timeout=90) as client:
+        worker = LocalWorker(broker.address, PREFIX, tmp_path / "worker")
+        for clicked, offers in ((15, 2), (20, 0)):
+            with worker:
+                assert bool(worker.events("rebuilding")) == (clicked == 20) and not worker.events(
+                    "store_damaged"
+                )
+                # Stored ids: repeats count once, responses find their impressions, and an orphan is adopted.
+                client.record_impressions([*SHOWN[:20], SHOWN[25]])
+                client.record_responses(CLICKED[:clicked])
+                client.sync()
+                assert counts_of(client.beliefs())["banner"] == {
+                    "impressions": 21,
+                    "positives": clicked + 1,
+                    "pending": 20 - clicked,
+                    "negatives": 0,
+                    "late": 0,
+                    "orphans": 0,
+                }
+                assert client.lift()["web"].model.impressions == 21
+
+                assert all(decision.repeat and decision.actions for decision in client.decide(ASKED))
+                again = client.decide(
+                    [ASKED[0] | {"request_id": clicked, "customer_id": n} for n in range(8)]
+                )
+                assert sum(decision.reason == "contact_limit" for decision in again) == 8 - offers
+                assert client.budgets()["letter"].used == 8
+            shutil.rmtree(tmp_path / "worker")
+        broker.kill()
