@@ -46,6 +46,7 @@ class Client(Interface):
     ) -> None:
         self.timeout = timeout
         self.cluster = Cluster(bootstrap_server, prefix, kafka)
+        self.cluster.patience_s = timeout
         self._lock = threading.RLock()
         self._readers: list[Mirror | exchange.Exchange] = []
         with self._turn():

@@ -4,7 +4,7 @@ import signal
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -52,7 +52,12 @@ def demo(
                 address = broker.start().address
             console.print("Starting a worker...")
             port = config.http_port or free_port()
-            settings = {"control_share": 0.05, **config.shared, "kafka": config.kafka, "http_port": port}
+            settings: dict[str, Any] = {
+                "control_share": 0.05,
+                **config.shared,
+                "kafka": config.kafka,
+                "http_port": port,
+            }
             worker = LocalWorker(address, prefix, folder / "worker", **settings)
             started.callback(worker.stop)
             worker.start()

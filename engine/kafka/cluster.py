@@ -4,12 +4,12 @@ import logging
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from confluent_kafka import (
     OFFSET_INVALID,
-    ConsumerGroupTopicPartitions,
+    Consumer,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -92,6 +92,8 @@ class Cluster:
         if not _PREFIX.fullmatch(prefix):
             raise ValueError(f"the prefix {prefix!r} may hold only letters, digits, '.', '_' and '-'")
         self.address, self.prefix = bootstrap_server, prefix
+        self.patience_s = 0.0
+        """How long to go on asking for offsets while a partition has no leader."""
         self.settings = security.checked(kafka or {})
         errors: list[KafkaError] = []
         self._errors = errors
@@ -174,18 +176,17 @@ class Cluster:
         self, role: str, partitions: list[Partition], *, stable: bool = True
     ) -> dict[Partition, int]:
         """The group's offsets; 0 where it has none. `stable` fails while a transaction holds one."""
-        group = ConsumerGroupTopicPartitions(
-            self.group(role), [self.at(partition) for partition in partitions]
-        )
-        [future] = self.admin.list_consumer_group_offsets(
-            [group], require_stable=stable, request_timeout=REQUEST_S
-        ).values()
-        offsets = {}
-        for found in future.result().topic_partitions:
-            if found.error:
-                raise KafkaException(found.error)
-            offsets[Partition(self.short(found.topic), found.partition)] = max(found.offset, 0)
-        return offsets
+        # Not the admin client's call: librdkafka aborts the process if the coordinator goes away during that.
+        level = "read_committed" if stable else "read_uncommitted"
+        settings = {"group.id": self.group(role), "enable.auto.commit": False, "isolation.level": level}
+        consumer = self.client(Consumer, settings | {"coordinator.query.interval.ms": 100})
+        try:
+            found = consumer.committed([self.at(partition) for partition in partitions], REQUEST_S)
+        finally:
+            consumer.close()
+        if error := next((at.error for at in found if at.error), None):
+            raise KafkaException(error)
+        return {Partition(self.short(at.topic), at.partition): max(at.offset, 0) for at in found}
 
     def trim(self, partition: Partition, offset: int) -> None:
         """Delete the records before `offset`."""
@@ -197,15 +198,22 @@ class Cluster:
         if not wanted:
             return {}
         level = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
-        futures = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_S)
-        try:
-            return {Partition(self.short(at.topic), at.partition): f.result() for at, f in futures.items()}
-        except KafkaException:
-            # The admin client goes on asking a former leader until its metadata is refreshed.
-            self.admin.poll(0)
-            for name in {at.topic for at in wanted}:
-                self.admin.list_topics(name, timeout=1)
-            raise
+        deadline = time.monotonic() + self.patience_s
+        while True:
+            futures = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_S)
+            try:
+                return {
+                    Partition(self.short(at.topic), at.partition): f.result() for at, f in futures.items()
+                }
+            except KafkaException as error:
+                # The admin client goes on asking a former leader until its metadata is refreshed.
+                self.admin.poll(0)
+                with suppress(KafkaException):
+                    for name in {at.topic for at in wanted}:
+                        self.admin.list_topics(name, timeout=1)
+                if permanent(error) or time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.1)
 
     def _connect(self) -> int:
         deadline = time.monotonic() + REQUEST_S

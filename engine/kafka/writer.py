@@ -45,16 +45,16 @@ class Writer:
     """Threads may share one."""
 
     def __init__(self, cluster: Cluster, **settings: object) -> None:
-        self._cluster = cluster
+        self._cluster, self._write_s = cluster, max(WRITE_S, cluster.patience_s)
         own = {name.replace("_", "."): value for name, value in settings.items()}
-        self._settings = {**_SETTINGS, "message.timeout.ms": int(WRITE_S * 1000), **own}
+        self._settings = {**_SETTINGS, "message.timeout.ms": int(self._write_s * 1000), **own}
         self._producer = cluster.client(Producer, self._settings)
 
     def send(self, *batches: Records) -> None:
         producer, errors = self._producer, list[KafkaError]()
         try:
             self._produce(producer, batches, errors)
-            if producer.flush(WRITE_S + 2):
+            if producer.flush(self._write_s + 2):
                 errors.append(KafkaError(KafkaError._TIMED_OUT, "the broker did not acknowledge in time"))
             if errors:
                 raise KafkaException(errors[0])
@@ -87,7 +87,11 @@ class Transactor(Writer):
     def __init__(self, cluster: Cluster, name: str, topics: Iterable[str] = (), **settings: object) -> None:
         timeout_ms = int(WRITE_S * 1000)
         super().__init__(
-            cluster, transactional_id=cluster.name(name), transaction_timeout_ms=timeout_ms, **settings
+            cluster,
+            transactional_id=cluster.name(name),
+            transaction_timeout_ms=timeout_ms,
+            message_timeout_ms=timeout_ms,
+            **settings,
         )
         for topic in topics:  # or the first write waits up to a second for the topic's metadata
             self._producer.list_topics(cluster.name(topic), timeout=WRITE_S)

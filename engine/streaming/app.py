@@ -154,7 +154,8 @@ class App(faust.App):  # type: ignore[misc]
 
     async def _drop_lost_lanes(self, app: "App", assigned: set[TP], **signal: Any) -> None:
         partitions = frozenset(Partition(self.cluster.short(tp.topic), tp.partition) for tp in assigned)
-        self.member = Member(self.member.role, *self.consumer.membership, partitions)
+        generation, member_id = self.consumer.membership
+        self.member = Member(self.member.role, generation, member_id, partitions)
         for tp in self.lanes.keys() - (assigned if self.keeps_lanes else set()):
             del self.lanes[tp]
             self._running.pop(tp).cancel()

@@ -3,7 +3,6 @@
 Run it once for each new format version, and never again for that version.
 """
 
-import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -58,7 +57,7 @@ def main():
                 "log-start-offset-checkpoint.tmp",
             ):
                 return None
-            return member.replace(uid=0, gid=0, uname="", gname="")
+            return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
         with tarfile.open(Path(__file__).with_name(f"format-{FORMAT}.tar.xz"), "x:xz") as sample:
             sample.add(folder / "kafka" / "kafka", "kafka/kafka", filter=portable)
@@ -66,4 +65,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

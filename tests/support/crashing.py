@@ -1,6 +1,7 @@
 """`python crashing.py STEP worker ...`: a worker that dies by kill -9 at one step of a commit, under load."""
 
 import itertools
+import multiprocessing
 import os
 import signal
 import sys
@@ -21,34 +22,38 @@ STEPS = {
 
 
 class Producer:
-    """The real producer, until the chosen moment of the fifth write that carries data."""
+    """The real producer, until the chosen moment of its third write that carries data for the topic."""
 
     def __init__(self, real):
-        self._real, self._doomed, self._first = real, False, True
+        self._real, self._carries = real, False
 
     def __getattr__(self, name):
         return getattr(self._real, name)
 
     def produce(self, name, value, *args, **options):
-        if self._first and name.endswith(f".{TOPIC}") and len(value or b"") > SMALLEST:
-            self._doomed |= next(writes) >= (0 if TOPIC == "belief-state" else 4)
-        self._first = False
+        self._carries |= name.endswith(f".{TOPIC}") and len(value or b"") > SMALLEST
         self._real.produce(name, value, *args, **options)
 
     def flush(self, timeout):
-        left, self._first = self._real.flush(timeout), True
-        self._die_if("after")
+        doomed, left = self._doomed(), self._real.flush(timeout)
+        self._die_if(doomed)
         return left
 
     def commit_transaction(self, timeout):
+        doomed = self._doomed()
         self._real.flush(timeout)
-        self._die_if("open")
+        self._die_if(doomed and MOMENT == "open")
         self._real.commit_transaction(timeout)
-        self._first = True
-        self._die_if("after")
+        self._die_if(doomed)
 
-    def _die_if(self, moment):
-        if self._doomed and moment == MOMENT:
+    def _doomed(self):
+        carries, self._carries = self._carries, False
+        if TOPIC == "decisions" and multiprocessing.current_process().name != "decide":
+            return False
+        return carries and next(writes) >= (0 if TOPIC == "belief-state" else 2)
+
+    def _die_if(self, doomed):
+        if doomed:
             os.killpg(0, signal.SIGKILL)
 
 
