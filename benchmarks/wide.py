@@ -67,7 +67,7 @@ def quiet(bench: Bench) -> Iterator[Row]:
     """An idle worker, a trickle of traffic, `import engine` and `engine --help`."""
     seconds = bench.scaled(15, least=3)
     with decide.taught_engine(bench, catalogue(100)) as engine:
-        time.sleep(2)
+        time.sleep(12)  # until it counts as idle
         with engine.measured() as usage:
             time.sleep(seconds)
         yield Row("idle", ENGINE, 100 * usage.cpu_s / usage.wall_s, "% of a core")

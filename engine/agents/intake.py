@@ -18,7 +18,9 @@ from engine.kafka.writer import Records
 from engine.streaming.agent import Agent, Batch, blocking
 from engine.worker import metrics
 
-_BEAT_S = 1.0
+_BEAT_S, _IDLE_BEAT_S = 1.0, 5.0
+_BUSY_BEATS = 10
+_SHORT_WINDOW_MS = 600_000
 _RECORD_ROWS = 50_000
 """Keeps a journal record, and the entries that it leads to, within their topics' size limit."""
 
@@ -33,6 +35,7 @@ class Journal:
         self.reached: dict[Partition, tuple[int, int]] = {}
         """Each owned input partition's position and arrival time, as far as the journal has acknowledged."""
         self._broker_ms = 0
+        self._idle_beats = 0
 
     async def append(self, source: Partition, rows: Table, offsets: Ints, end: int, time_ms: int) -> None:
         header = JournalHeader([self._mark(source, end, time_ms)])
@@ -41,14 +44,22 @@ class Journal:
         cuts = np.cumsum(np.bincount(homes, minlength=self._width))[:-1]
         parts = zip(np.split(offsets[order], cuts), np.split(rows.take(order), cuts), strict=True)
         await self._send([pack(header, where.tobytes(), part.tobytes()) for where, part in parts])
-        self.reached[source] = end, time_ms
+        self.reached[source], self._idle_beats = (end, time_ms), 0
 
     async def beat(self) -> None:
         """Move time on for partitions that have nothing left to read, so that windows close when idle."""
         while True:
             with contextlib.suppress(KafkaException, TimeoutError):  # the next beat does as well
                 await self._beat()
-            await asyncio.sleep(_BEAT_S if self.reached else 0.05)
+            await asyncio.sleep(self._pause_s())
+
+    def _pause_s(self) -> float:
+        """Each beat costs every ledger a transaction, so an idle engine with no short window beats slowly."""
+        if not self.reached:
+            return 0.05
+        self._idle_beats += 1
+        hurried = (self._host.mirror.catalogue.columns.window_ms < _SHORT_WINDOW_MS).any()
+        return _BEAT_S if hurried or self._idle_beats <= _BUSY_BEATS else _IDLE_BEAT_S
 
     async def _beat(self) -> None:
         if not self.reached:
