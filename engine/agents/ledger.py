@@ -43,7 +43,9 @@ class LedgerAgent(Agent):
         self._transactor = await blocking(
             Transactor, cluster, f"ledger-{number}", ("entries", "checkpoints"), compression_type="lz4"
         )
-        last = await blocking(read_last, cluster, Partition("checkpoints", number), settled=True)
+        checkpoints = Partition("checkpoints", number)
+        await blocking(self._transactor.settle, checkpoints)
+        last = await blocking(read_last, cluster, checkpoints, settled=True)
         self._counted = unpack(Checkpoint, last)[0] if last else Checkpoint()
         self._start = (await blocking(cluster.offsets, [self.partition], "start"))[self.partition]
         if self._start > self._counted.position:

@@ -18,14 +18,14 @@ class Product(NamedTuple):
 
 PRODUCTS = {
     "gold-card": Product("web", 0.080),
-    "travel-insurance": Product("web", 0.050),
-    "savings-account": Product("web", 0.040),
+    "travel-cover": Product("web", 0.050),
+    "savings": Product("web", 0.040),
     "car-loan": Product("web", 0.025),
-    "mortgage-review": Product("web", 0.015),
+    "mortgage": Product("web", 0.015),
     "newsletter": Product("email", 0.040),
     "cashback": Product("email", 0.120),
 }
-NEWCOMER, LEAVER = "cashback", "travel-insurance"
+NEWCOMER, LEAVER = "cashback", "travel-cover"
 
 _CUSTOMERS = 1_000_000
 _MEDIAN_DELAY_S, _LONGEST_DELAY_S = 0.4, 4.0
@@ -36,7 +36,7 @@ class Customers:
     def __init__(self, engine: Interface, seed: int | None = None) -> None:
         self.shown = self.won = 0
         self.even_split = 0.0
-        """The positives to expect had the same impressions been spread evenly over each channel's offers."""
+        """The positives to expect from an even split. All three count the web, where no reach cap interferes."""
         self._engine, self._random = engine, np.random.default_rng(seed)
         self._run, self._asked = os.urandom(4).hex(), 0
         self._live: set[str] = set()
@@ -64,8 +64,10 @@ class Customers:
         ]
         self._engine.record_impressions(shown)
         self._recent.append(Counter(str(impression.action_id) for impression in shown))
-        for name, count in self._recent[-1].items():
-            self.even_split += count * float(np.mean([PRODUCTS[rival].rate for rival in self._rivals(name)]))
+        on_web = sum(count for name, count in self._recent[-1].items() if PRODUCTS[name].channel == "web")
+        rates = [PRODUCTS[name].rate for name in self._live if PRODUCTS[name].channel == "web"]
+        self.shown += on_web
+        self.even_split += on_web * sum(rates) / len(rates)
         delays_s = np.minimum(
             self._random.lognormal(np.log(_MEDIAN_DELAY_S), 0.8, len(shown)), _LONGEST_DELAY_S
         )
@@ -73,14 +75,13 @@ class Customers:
             if luck < PRODUCTS[str(seen.action_id)].rate:
                 answer = Response(seen.request_id, seen.customer_id, seen.action_id, "positive")
                 self._answers.append((now_s + delay_s, answer))
-        self.shown += len(shown)
         self.answer(now_s)
 
     def answer(self, now_s: float) -> None:
         due = [answer for time_s, answer in self._answers if time_s <= now_s]
         self._answers = [(time_s, answer) for time_s, answer in self._answers if time_s > now_s]
         self._engine.record_responses(due)
-        self.won += len(due)
+        self.won += sum(PRODUCTS[str(answer.action_id)].channel == "web" for answer in due)
 
     def share(self, name: str) -> float:
         """The offer's share of its channel's latest impressions."""
@@ -89,9 +90,6 @@ class Customers:
             count for other, count in recent.items() if PRODUCTS[other].channel == PRODUCTS[name].channel
         )
         return recent[name] / total if total else 0.0
-
-    def _rivals(self, name: str) -> list[str]:
-        return [other for other in self._live | {name} if PRODUCTS[other].channel == PRODUCTS[name].channel]
 
     def _requests(self, per_channel: int) -> Iterator[Request]:
         for channel in ("web", "email"):

@@ -59,8 +59,9 @@ def run(client: Client, console: Console, seconds: float | None) -> None:
     console.print(_table(client, customers, elapsed_s))
     if customers.even_split:
         console.print(
-            f"{customers.shown:,} offers won {customers.won:,} positives. An even split would expect "
-            f"{customers.even_split:,.0f}, so the engine earned {customers.won / customers.even_split - 1:+.0%}.",
+            f"On the web, {customers.shown:,} offers won {customers.won:,} positives.\n"
+            f"An even split would expect {customers.even_split:,.0f}: "
+            f"the engine earned {customers.won / customers.even_split - 1:+.0%}.",
             soft_wrap=True,
         )
 

@@ -110,7 +110,7 @@ def read_all(cluster: Cluster, *topics: str, last: int | None = None) -> Iterato
 
 
 def read_last(cluster: Cluster, partition: Partition, *, settled: bool = False) -> bytes | None:
-    """The value of a partition's last committed record. `settled` waits for open transactions to end."""
+    """A partition's last committed value. `settled` waits for open transactions to end."""
     start = cluster.offsets([partition], "start")[partition]
     ends = cluster.offsets([partition], "end" if settled else "stable")
     look_back, last = 16, None
@@ -118,7 +118,7 @@ def read_last(cluster: Cluster, partition: Partition, *, settled: bool = False) 
         first = max(start, ends[partition] - look_back)
         with Reader(cluster, {partition: first}) as reader:
             for messages in reader.until(ends):
-                last = messages[-1].value()
+                last = next(filter(None, map(Message.value, reversed(messages))), last)
         if last is not None or first == start:
             break
         look_back *= 16

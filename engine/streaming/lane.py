@@ -7,6 +7,8 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
+from itertools import chain
+from typing import Any, NamedTuple
 
 import structlog
 from confluent_kafka import KafkaException
@@ -14,13 +16,22 @@ from faust.types import TP
 
 from engine.errors import EngineError
 from engine.kafka.cluster import Cluster, Partition, permanent
-from engine.streaming.agent import Agent, Batch, Reopen, blocking
+from engine.kafka.reader import Reader
+from engine.streaming.agent import Agent, Batch, Record, Reopen, blocking
 from engine.streaming.transport import Consumer, Fetch
 
 log = structlog.get_logger()
 
 _BUFFER_BYTES = 3 << 20
 _RETRY_S = 0.5
+
+
+class _Reread(NamedTuple):
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[str, bytes | None]]
 
 
 class Lane:
@@ -150,20 +161,31 @@ class Lane:
             fetch = self._fetches[0]
             if fetch.batches:
                 packed = fetch.batches.popleft()
-                records = (
-                    list(packed) if packed.base_offset >= end else [r for r in packed if r.offset >= end]
-                )
+                records = self._unpacked(packed, end)
                 if records:
                     values = [record.value or b"" for record in records]
                     size += sum(map(len, values))
                     batch.records.extend(records)
                     batch.values.extend(values)
-                    batch.runs.append((records[0].offset, len(records), records[0].timestamp))
+                    batch.runs.append((records[0].offset, len(records), records[0].timestamp or 0))
                 end = packed.next_offset
             if not fetch.batches:
                 end = self._fetches.popleft().end
         self._regulate()
         return batch._replace(end=end)
+
+    def _unpacked(self, packed: Any, start: int) -> list[Record]:
+        try:
+            return list(packed) if packed.base_offset >= start else [r for r in packed if r.offset >= start]
+        except UnicodeDecodeError:
+            # aiokafka cannot read past a header whose name is not UTF-8. librdkafka can, without the headers.
+            wanted = range(max(start, packed.base_offset), packed.next_offset)
+            with Reader(self._cluster, {self.partition: wanted.start}) as reader:
+                messages = chain.from_iterable(reader.until({self.partition: wanted.stop}))
+                records = (
+                    _Reread(m.offset() or 0, m.timestamp()[1], m.key(), m.value(), []) for m in messages
+                )
+                return [record for record in records if record.offset in wanted]
 
     def _regulate(self) -> None:
         full = sum(fetch.size for fetch in self._fetches) >= _BUFFER_BYTES

@@ -13,7 +13,7 @@ def test_a_worker_waits_for_a_restarted_broker_and_can_stop_without_it(tmp_path)
         staying.wait_ready()
         rig.start_traffic()
         rig.keeps_working()
-        broker.stop()
+        broker.kill()
         rig.wait_for(lambda: staying.events("waiting_for_broker"), "the worker to say that it waits")
         assert leaving.stop() == 0
         broker.start()

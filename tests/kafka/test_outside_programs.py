@@ -101,6 +101,18 @@ def test_every_codec_the_registry_frame_and_aborted_input(engine):
     assert [name for name in engine.actions() if name.startswith("codecs-")] == ["codecs-1", "codecs-3"]
 
 
+def test_a_header_that_is_not_text_stops_nothing(engine):
+    engine.put_actions([action("headers", "web-headers")])
+    batching = producer(engine, linger_ms=100)
+    for number, headers in enumerate([None, [(b"\xff\xfe", b"x")], None]):
+        batching.produce(
+            engine.topic("impressions"), json.dumps(event(number, "headers")), partition=0, headers=headers
+        )
+    assert batching.flush(30) == 0
+    engine.sync()
+    assert engine.beliefs()["headers"].impressions == 3
+
+
 def test_a_put_is_in_force_for_the_very_next_request(engine):
     fast = producer(engine, linger_ms=0)
     for number in range(20):

@@ -50,12 +50,12 @@ def test_the_demo_tells_its_story_when_piped_and_leaves_nothing_behind(tmp_path,
     for told in (
         "Dashboard: http://127.0.0.1:",
         "launched cashback",
-        "retired travel-insurance",
+        "retired travel-cover",
         "An even split",
     ):
         assert told in result.stdout
     last_table = result.stdout.rpartition("After ")[2]
-    assert "gold-card" in last_table and "travel-insurance" not in last_table
+    assert "gold-card" in last_table and "travel-cover" not in last_table
     left = [
         p
         for p in psutil.process_iter(["environ"])
