@@ -202,9 +202,13 @@ class Cluster:
         while True:
             futures = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_S)
             try:
-                return {
+                found = {
                     Partition(self.short(at.topic), at.partition): f.result() for at, f in futures.items()
                 }
+                # When a broker goes away in mid-request, librdkafka can report success with no offset.
+                if any(answer.offset == OFFSET_INVALID for answer in found.values()):
+                    raise KafkaException(KafkaError(KafkaError._TRANSPORT, "the broker gave no offset"))
+                return found
             except KafkaException as error:
                 # The admin client goes on asking a former leader until its metadata is refreshed.
                 self.admin.poll(0)
