@@ -3,8 +3,8 @@
 import logging
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from confluent_kafka import (
@@ -77,6 +77,18 @@ def explained() -> Iterator[None]:
         raise permanent(error) or BrokerUnreachable(
             "broker_unreachable", f"Kafka failed: {error.args[0].str()}"
         ) from None
+
+
+def patiently(work: Callable[[], C], seconds: float = 30) -> C:
+    """Do work that is safe to repeat, on a broker that has answered but may be starting or electing leaders."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return work()
+        except KafkaException as error:
+            if permanent(error) or time.monotonic() >= deadline:
+                raise
+            time.sleep(0.1)
 
 
 def permanent(error: KafkaException) -> EngineError | None:
@@ -198,8 +210,8 @@ class Cluster:
         if not wanted:
             return {}
         level = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
-        deadline = time.monotonic() + self.patience_s
-        while True:
+
+        def ask() -> dict[Partition, Any]:
             futures = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_S)
             try:
                 found = {
@@ -208,16 +220,15 @@ class Cluster:
                 # When a broker goes away in mid-request, librdkafka can report success with no offset.
                 if any(answer.offset == OFFSET_INVALID for answer in found.values()):
                     raise KafkaException(KafkaError(KafkaError._TRANSPORT, "the broker gave no offset"))
-                return found
-            except KafkaException as error:
+            except KafkaException:
                 # The admin client goes on asking a former leader until its metadata is refreshed.
                 self.admin.poll(0)
-                with suppress(KafkaException):
-                    for name in {at.topic for at in wanted}:
-                        self.admin.list_topics(name, timeout=1)
-                if permanent(error) or time.monotonic() >= deadline:
-                    raise
-                time.sleep(0.1)
+                for name in {at.topic for at in wanted}:
+                    self.admin.list_topics(name, timeout=1)
+                raise
+            return found
+
+        return patiently(ask, self.patience_s)
 
     def _connect(self) -> int:
         deadline = time.monotonic() + REQUEST_S

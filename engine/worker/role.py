@@ -15,7 +15,7 @@ from engine.agents.outbound import OutboundAgent
 from engine.agents.puts import PutsAgent
 from engine.agents.shared_commit import SharedCommit
 from engine.config import Config, Role
-from engine.kafka.cluster import Cluster, explained
+from engine.kafka.cluster import Cluster, explained, patiently
 from engine.streaming.app import Agents, App
 from engine.streaming.table import PagedTable
 from engine.worker.folder import Folder
@@ -27,7 +27,7 @@ _FINISH_S, _LEAVE_S = 2.0, 3.0
 async def serve(role: Role, config: Config, folder: Folder, stopping: asyncio.Event) -> None:
     cluster = Cluster(config.bootstrap_server, config.prefix, config.kafka)
     with explained():
-        host = Host(cluster, folder, role)
+        host = patiently(partial(Host, cluster, folder, role))
     app = App(cluster, role, host.cache_of("belief-state") if role == "learn" else folder.emptied(role))
     app.spawn(host.follow())
     app.spawn(Health(app, role).run())

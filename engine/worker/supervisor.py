@@ -23,7 +23,7 @@ import uvloop
 from engine.config import Config
 from engine.errors import EngineError
 from engine.kafka import topics
-from engine.kafka.cluster import Cluster, explained
+from engine.kafka.cluster import Cluster, explained, patiently
 from engine.kafka.mirror import Mirror
 from engine.kafka.writer import Writer
 from engine.worker import logs
@@ -55,7 +55,9 @@ def run(config: Config, stop_with_stdin: bool) -> int:
     try:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with explained():
-            _prepare(config)
+            cluster = Cluster(config.bootstrap_server, config.prefix, config.kafka)
+            patiently(partial(_prepare, cluster, config))
+            del cluster
         prepared.set()
         ended = wait([child.sentinel for child in children] + ([0] if stop_with_stdin else []))
         first = next((child for child in children if child.sentinel in ended), None)
@@ -90,8 +92,7 @@ def _jobs(config: Config, folder: Folder) -> dict[str, Job]:
     return jobs
 
 
-def _prepare(config: Config) -> None:
-    cluster = Cluster(config.bootstrap_server, config.prefix, config.kafka)
+def _prepare(cluster: Cluster, config: Config) -> None:
     topics.create_missing(cluster, config.layout)
     topics.check(cluster)
     mirror = Mirror(cluster)

@@ -156,7 +156,11 @@ class Rig:
             future.exception()
 
     def _traffic(self):
-        out, chance, later = producer(self, enable_idempotence=True, linger_ms=20), self._random.random, []
+        out, chance, later = (
+            producer(self, enable_idempotence=True, linger_ms=20, queue_buffering_max_messages=0),
+            self._random.random,
+            [],
+        )
 
         def send(topic, message):
             out.produce(self.topic(topic), json.dumps(message), key=os.urandom(2))
