@@ -163,7 +163,8 @@ class Cluster:
 
     def offsets(self, partitions: Iterable[Partition], edge: Edge) -> dict[Partition, int]:
         spec = OffsetSpec.earliest() if edge == "start" else OffsetSpec.latest()
-        return {partition: found.offset for partition, found in self._list(partitions, spec, edge).items()}
+        found = self._list(partitions, spec, edge, least=0)
+        return {partition: answer.offset for partition, answer in found.items()}
 
     def offsets_since(self, partitions: list[Partition], time_ms: int) -> dict[Partition, int]:
         """Each partition's first offset at or after a time; its end if there is none."""
@@ -205,7 +206,9 @@ class Cluster:
         [future] = self.admin.delete_records([self.at(partition, offset)], request_timeout=REQUEST_S).values()
         future.result()
 
-    def _list(self, partitions: Iterable[Partition], spec: Any, edge: Edge) -> dict[Partition, Any]:
+    def _list(
+        self, partitions: Iterable[Partition], spec: Any, edge: Edge, least: int = -1
+    ) -> dict[Partition, Any]:
         wanted = {self.at(partition): spec for partition in partitions}
         if not wanted:
             return {}
@@ -218,7 +221,7 @@ class Cluster:
                     Partition(self.short(at.topic), at.partition): f.result() for at, f in futures.items()
                 }
                 # When a broker goes away in mid-request, librdkafka can report success with no offset.
-                if any(answer.offset == OFFSET_INVALID for answer in found.values()):
+                if any(answer.offset < least for answer in found.values()):
                     raise KafkaException(KafkaError(KafkaError._TRANSPORT, "the broker gave no offset"))
             except KafkaException:
                 # The admin client goes on asking a former leader until its metadata is refreshed.
