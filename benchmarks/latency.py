@@ -22,8 +22,9 @@ _QUANTILES = {"median": 0.5, "p99": 0.99}
 def latency(bench: Bench) -> Iterator[Row]:
     """Request to committed decision at 1,000 a second, against Quix Streams."""
     count = bench.scaled(15 * PER_SECOND)
-    with taught_engine(bench, catalogue(100)) as engine:
-        ours = _quantiles_ms(engine, count)
+    for _ in range(2):  # the first round warms the broker's Java up for small transactions, for everyone
+        with taught_engine(bench, catalogue(100)) as engine:
+            ours = _quantiles_ms(engine, count)
     yield from (Row(f"request to decision, {name}", ENGINE, ms, "ms") for name, ms in ours.items())
     if "quix" in bench.peers:
         tries = []
