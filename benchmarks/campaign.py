@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import psutil
 from confluent_kafka import Message
 
 from benchmarks.decide import taught_engine
@@ -65,11 +65,15 @@ class _Command(threading.Thread):
 
     def run(self) -> None:
         started = time.monotonic()
-        with subprocess.Popen(self._line, stdout=subprocess.PIPE) as process:
+        self.rss_mb = 0.0
+        with psutil.Popen(self._line, stdout=subprocess.PIPE) as process:
+            # Sampled, since `ru_maxrss` starts from the peak of the process that forked it.
+            while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+                self.rss_mb = max(self.rss_mb, process.memory_info().rss / 1e6)
+                time.sleep(0.1)
             self.printed = process.stdout.read()
-            _, self.failed, usage = os.wait4(process.pid, 0)
+        _, self.failed, usage = ended
         self.wall_s, self.cpu_s = time.monotonic() - started, usage.ru_utime + usage.ru_stime
-        self.rss_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1_024) / 1e6
 
 
 def _inbound_waits_s(engine: RunningEngine, name: str, going_on: Callable[[], bool]) -> list[float]:
