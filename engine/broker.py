@@ -16,7 +16,8 @@ from filelock import FileLock, Timeout
 
 from engine.errors import EngineError
 
-KAFKA_VERSION = "4.3.2"
+KAFKA_VERSION = "4.2.2"
+"""Not 4.3.0 to 4.4.0, which can tear a transaction when a lone broker stops (KAFKA-20734)."""
 HOST = "127.0.0.1"
 
 _JARS = f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}+org.slf4j:slf4j-simple:1.7.36"

@@ -16,6 +16,7 @@ from engine.core.catalogue import Catalogue
 from engine.core.intake import KINDS
 from engine.core.ledger import ENTRY
 from engine.core.lift import lifts
+from engine.core.progress import Progress
 from engine.core.tally import Tally
 from engine.errors import EngineError
 from engine.kafka.cluster import Partition
@@ -68,14 +69,14 @@ class BeliefAgent(Agent):
         postings = []
         for record in batch.records:
             header, body = unpack(EntriesHeader, record.value or b"")
-            self._state.progress[header.partition] = header.progress
+            self._follow(header)
             self._bytes_until_save -= len(record.value or b"")
             if body:
                 postings.append(np.frombuffer(body, ENTRY))
         self._tally.add(postings, catalogue)
         self._state.position = batch.end
-        if len(self._state.progress) == len(self._host.topics["journal"].partitions):
-            self._tally.advance(min(progress.watermark_ms for progress in self._state.progress.values()))
+        if seen := self._progress():
+            self._tally.advance(min(progress.watermark_ms for progress in seen))
         if batch.end < self._caught_up:
             return
         if (wait_s := self._publish_at - time.monotonic()) > 0:
@@ -96,6 +97,22 @@ class BeliefAgent(Agent):
             metrics.UNLEARNED.labels("orphan"),
         ):
             gauge.set(0)
+
+    def _follow(self, header: EntriesHeader) -> None:
+        """A broker that tears a transaction leaves a gap or an overlap, and the counts would be wrong."""
+        last = self._state.latest.get(header.partition)
+        if header.start != (expected := last.end if last else 0):
+            raise EngineError(
+                "state_lost",
+                f"{self._host.cluster.name('entries')} goes on from offset {header.start} of "
+                f"journal[{header.partition}], not {expected}: Kafka lost or repeated part of a transaction",
+            )
+        self._state.latest[header.partition] = header
+
+    def _progress(self) -> list[Progress]:
+        """Each journal partition's, once all have posted."""
+        seen = [header.progress for header in self._state.latest.values()]
+        return seen if len(seen) == len(self._host.topics["journal"].partitions) else []
 
     async def _publish(self, catalogue: Catalogue) -> None:
         started = time.monotonic()
@@ -118,8 +135,7 @@ class BeliefAgent(Agent):
     def _positions(self) -> dict[str, dict[int, int]]:
         """How far every journal partition has got in each input."""
         positions = {partition.topic: {0: end} for partition, end in self._host.ends.items()}
-        seen = list(self._state.progress.values())
-        if len(seen) == len(self._host.topics["journal"].partitions):
+        if seen := self._progress():
             for topic in KINDS:
                 positions[topic] = {
                     number: min(progress.position(topic, mark.topic_id, number) for progress in seen)

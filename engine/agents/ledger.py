@@ -43,9 +43,7 @@ class LedgerAgent(Agent):
         self._transactor = await blocking(
             Transactor, cluster, f"ledger-{number}", ("entries", "checkpoints"), compression_type="lz4"
         )
-        checkpoints = Partition("checkpoints", number)
-        await blocking(self._transactor.settle, checkpoints)
-        last = await blocking(read_last, cluster, checkpoints, settled=True)
+        last = await blocking(read_last, cluster, Partition("checkpoints", number), settled=True)
         self._counted = unpack(Checkpoint, last)[0] if last else Checkpoint()
         self._start = (await blocking(cluster.offsets, [self.partition], "start"))[self.partition]
         if self._start > self._counted.position:
@@ -74,15 +72,13 @@ class LedgerAgent(Agent):
         if len(replayed) < len(batch.records):
             rows = _new_rows(batch.records[len(replayed) :], counted.progress)
             entries, writes, repeats = ledger.post(rows, self._ids)
+            header = EntriesHeader(self.partition.number, counted.position, batch.end, counted.progress)
             counted.position = batch.end
             counted.horizon.note(batch.end, int(writes.forget_ms.max(initial=0)), batch.records[-1].timestamp)
             start, checkpoint = counted.horizon.start(counted.progress.watermark_ms), pack(counted)
             await blocking(
                 self._transactor.commit,
-                Records(
-                    "entries",
-                    [pack(EntriesHeader(self.partition.number, counted.progress), entries.tobytes())],
-                ),
+                Records("entries", [pack(header, entries.tobytes())]),
                 Records("checkpoints", [checkpoint], [b"checkpoint"], partition=self.partition.number),
             )
             self._ids.write(writes, checkpoint)

@@ -32,7 +32,6 @@ class MaturityAgent(Agent):
         cluster = self._host.cluster
         name = f"maturity-{self.partition.number}"
         self._transactor = await blocking(Transactor, cluster, name, ("reach-caps",), compression_type="lz4")
-        await blocking(self._transactor.settle, Member(self._host.role))
         stored = await blocking(lambda: {m.key(): m.value() or b"" for m in read_all(cluster, "reach-caps")})
         self._caps = {cap.action_id: cap for cap in codec.decode(ReachCap, list(stored.values())).messages}
         return await self._host.committed(self.partition)

@@ -35,7 +35,6 @@ class OutboundLog:
     async def restore(self, step: Callable[[], None]) -> None:
         """Bring the memory up to the log's end."""
         cluster, partition = self._host.cluster, self._partition
-        await blocking(self._transactor.settle, partition)
         self._start = (await blocking(cluster.offsets, [partition], "start"))[partition]
         ends = await blocking(cluster.offsets, [partition], "end")
         if stored := self.memory.state:

@@ -62,6 +62,5 @@ class SharedCommit:
                 taken = await asyncio.gather(
                     *(blocking(Transactor, self._cluster, name, _TOPICS) for name in names)
                 )
-                await asyncio.gather(*(blocking(transactor.settle, member) for transactor in taken))
                 self._term = Term(member, taken[0], self._deciding)
             return self._term

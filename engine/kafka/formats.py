@@ -35,9 +35,11 @@ class Checkpoint(Struct, array_like=True):
 
 
 class EntriesHeader(Struct, array_like=True):
-    """`entries`. The body holds the entries of one posting."""
+    """`entries`. The body holds what a journal partition's offsets from `start` up to `end` have changed."""
 
     partition: int
+    start: int
+    end: int
     progress: Progress
 
 
@@ -45,7 +47,8 @@ class BeliefState(Struct, array_like=True):
     """`belief-state`, cut into pages: the sum of `entries` up to `position`. The body is the tally."""
 
     position: int = 0
-    progress: dict[int, Progress] = {}
+    latest: dict[int, EntriesHeader] = {}
+    """By journal partition."""
     action_ids: list[str] = []
 
 

@@ -111,17 +111,6 @@ class Transactor(Writer):
             )
         self._producer.commit_transaction(WRITE_S)
 
-    def settle(self, log: Partition | Member) -> None:
-        """Commit nothing of note to the log or group that holds this writer's position. Call it before reading that.
-
-        A lone broker that is killed in mid-commit can report the commit as complete and never write its markers,
-        which leaves the position unreadable for ever. The same writer's next marker there completes it.
-        """
-        if isinstance(log, Member):
-            self.commit(consumed=(log, {Partition("settings"): 0}))
-        else:
-            self.commit(Records(log.topic, [None], [b"settle"], partition=log.number))
-
 
 def _reporter(errors: list[KafkaError] | None, receipts: list[Message] | None) -> Any:
     def report(error: KafkaError | None, message: Message) -> None:

@@ -7,10 +7,12 @@ import signal
 import psutil
 import pytest
 from crashing import STEPS
-from outside import command, consume, set_topic
+from msgspec.structs import replace
+from outside import command, consume, produce, set_topic
 from rig import Rig
 
 from engine.kafka.cluster import Partition
+from engine.kafka.formats import EntriesHeader, pack, unpack
 
 
 @pytest.fixture
@@ -126,7 +128,23 @@ def test_the_beta_state_comes_back_from_the_rocksdb_table(rig):
     rig.wait_for(
         lambda: len(consume(rig, "beliefs")) >= published + len(before), "the beliefs to be published again"
     )
-    assert rig.client.beliefs() == before
+    for name, belief in rig.client.beliefs().items():
+        # The top of the interval moves with time alone, as pending impressions grow older.
+        assert belief.high == pytest.approx(before[name].high, rel=0.05)
+        assert replace(belief, high=before[name].high) == before[name]
     rig.start_traffic()
     rig.keeps_working()
     rig.audit()
+
+
+@pytest.mark.parametrize("fault", ["repeated", "lost"])
+def test_a_torn_transaction_stops_the_worker_instead_of_miscounting(rig, fault):
+    worker = rig.worker("one")
+    rig.keeps_working()
+    rig.audit()
+    header, body = unpack(EntriesHeader, consume(rig, "entries")[-1].value())
+    if fault == "lost":
+        header.start = header.end = header.end + 10**6
+    produce(rig, "entries", [pack(header, body)])
+    rig.wait_for(lambda: not worker.running, "the worker to stop")
+    assert worker.kill() == 1 and worker.events("state_lost"), worker.log_tail()
