@@ -8,6 +8,7 @@ from functools import cached_property
 
 from confluent_kafka import Message
 
+from engine.clock import now_ms
 from engine.core.arrays import Table
 from engine.core.catalogue import Catalogue
 from engine.core.intake import KINDS, Kind
@@ -147,7 +148,7 @@ class Client(Interface):
             yield
 
     def _now_ms(self) -> int:
-        return time.time_ns() // 1_000_000
+        return now_ms()
 
     def _catalogue(self) -> Catalogue:
         with self._turn():

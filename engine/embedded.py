@@ -1,11 +1,11 @@
 """`Engine`: the whole engine in the caller's process, with no broker."""
 
 import threading
-import time
 from collections.abc import Callable
 
 import numpy as np
 
+from engine.clock import now_ms
 from engine.core import ledger
 from engine.core.arrays import Table
 from engine.core.beliefs import Beliefs
@@ -36,7 +36,7 @@ class Engine(Interface):
     def __init__(
         self, *, seed: int | None = None, clock: Callable[[], float] | None = None, **settings: object
     ) -> None:
-        self._clock = clock or (lambda: time.time_ns() // 1_000_000)
+        self._clock = clock or now_ms
         self._lock = threading.RLock()
         self._known = Catalogue(Settings().changed(settings))
         self._ids = DictMemory()

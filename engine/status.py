@@ -1,13 +1,13 @@
 """Whether all is well, judged from Kafka alone, so that it works with no worker running."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import get_args
 
 from msgspec import Struct
 
+from engine import clock
 from engine.client import Client, lag_of
 from engine.config import Role
 from engine.core.catalogue import Catalogue
@@ -50,7 +50,7 @@ class Status(Struct):
 
 
 def status(client: Client) -> Status:
-    cluster, now_ms = client.cluster, time.time_ns() // 1_000_000
+    cluster, now_ms = client.cluster, clock.now_ms()
     with explained():
         report, beliefs, catalogue = client.report(), client.beliefs(), client.catalogue()
         ends = cluster.offsets(cluster.partitions(*KINDS, "requests"), "stable")

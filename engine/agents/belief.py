@@ -9,7 +9,8 @@ import time
 import numpy as np
 import structlog
 
-from engine.agents.host import Host, now_ms
+from engine.agents.host import Host
+from engine.clock import now_ms
 from engine.core import codec
 from engine.core.beliefs import Beliefs
 from engine.core.catalogue import Catalogue
@@ -120,9 +121,7 @@ class BeliefAgent(Agent):
         report = Report(
             now_ms(), self._tally.now_ms, self._positions(), lifts(self._tally.cohorts, catalogue)
         )
-        beliefs = Records(
-            "beliefs", list(map(codec.encode, changed)), [belief.action_id for belief in changed]
-        )
+        beliefs = Records("beliefs", codec.encode_each(changed), [belief.action_id for belief in changed])
         self._publish_at = started + max(_PUBLISH_S, (time.monotonic() - started) / _PUBLISH_SHARE)
         counts = self._tally.counts(len(catalogue.actions))
         await blocking(self._transactor.commit, beliefs, Records("progress", [pack(report)], [b"report"]))

@@ -5,22 +5,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from engine.agents.host import Host, now_ms
+from engine.clock import now_ms
 from engine.core.decider import Decider
 from engine.core.messages import Decision
+from engine.kafka.mirror import Mirror
 from engine.worker import metrics
 
 
 class Deciding:
     """The decider that a process's agents share, kept up with the catalogue, beliefs and caps."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._decider = Decider(host.mirror.catalogue, np.random.default_rng())
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+        self._decider = Decider(mirror.catalogue, np.random.default_rng())
 
-    async def current(self) -> Decider:
-        await self._host.catalogue()
-        self._decider.update(self._host.mirror.beliefs.changes(), self._host.mirror.reach_caps.changes())
+    def current(self) -> Decider:
+        self._decider.update(self._mirror.beliefs.changes(), self._mirror.reach_caps.changes())
         return self._decider
 
 

@@ -1,7 +1,6 @@
 """What the agents of one process share: the cluster, the catalogue, a writer and a folder."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -24,10 +23,6 @@ log = structlog.get_logger()
 
 _FOLLOW_S = 0.05
 _CATCH_UP_S = 30
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class Host:
@@ -56,9 +51,10 @@ class Host:
     async def trim(self, partition: Partition, offset: int) -> None:
         await blocking(self.cluster.trim, partition, offset)
 
-    def decisions_for(self, source: Partition) -> int:
+    def decisions_for(self, sources: Iterable[int]) -> list[int]:
         """One partition of `decisions` for each source, or every open transaction would hold up every reader."""
-        return source.number % len(self.topics["decisions"].partitions)
+        width = len(self.topics["decisions"].partitions)
+        return [source % width for source in sources]
 
     def cache_of(self, topic: str) -> Path:
         return self.folder.cache_of(topic, self.topics[topic].id)
@@ -72,14 +68,14 @@ class Host:
             ]
         )
 
-    async def report_lost(self, partition: Partition, offsets: range) -> None:
+    def lost(self, partition: Partition, offsets: range) -> Records:
         """Input that is gone cannot be waited for, so name it where it will be seen, and go on."""
         detail = (
             f"offsets {offsets[0]} to {offsets[-1]} were deleted before the engine had committed reading them"
         )
         log.error("input_lost", partition=str(partition), detail=detail)
         place = self.cluster.name(partition.topic), partition.number
-        await self.send(_counted([DeadLetter(None, None, "input_lost", detail, *place, offsets[0], 0)]))
+        return _counted([DeadLetter(None, None, "input_lost", detail, *place, offsets[0], 0)])
 
     async def _catch_up(self) -> Catalogue:
         async with asyncio.timeout(_CATCH_UP_S):

@@ -125,7 +125,7 @@ class IntakeAgent(Agent):
             metrics.EVENTS.labels(self._kind).inc(len(rows))
 
     async def lost(self, offsets: range) -> None:
-        await self._host.report_lost(self.partition, offsets)
+        await self._host.send(self._host.lost(self.partition, offsets))
 
     def close(self) -> None:
         self._journal.reached.pop(self.partition, None)

@@ -6,7 +6,7 @@ from engine.agents.host import Host
 from engine.core import codec
 from engine.core.maturity import reach_cap
 from engine.core.messages import ReachCap
-from engine.kafka.cluster import Member, Partition
+from engine.kafka.cluster import Partition
 from engine.kafka.reader import read_all
 from engine.kafka.writer import Records, Transactor
 from engine.streaming.agent import Agent, Batch, blocking
@@ -32,6 +32,7 @@ class MaturityAgent(Agent):
         cluster = self._host.cluster
         name = f"maturity-{self.partition.number}"
         self._transactor = await blocking(Transactor, cluster, name, ("reach-caps",), compression_type="lz4")
+        self._outsider = await blocking(cluster.outsider, self._host.role)
         stored = await blocking(lambda: {m.key(): m.value() or b"" for m in read_all(cluster, "reach-caps")})
         self._caps = {cap.action_id: cap for cap in codec.decode(ReachCap, list(stored.values())).messages}
         return await self._host.committed(self.partition)
@@ -49,7 +50,7 @@ class MaturityAgent(Agent):
         changed = {cap.action_id: cap for cap in caps if cap != self._caps.get(cap.action_id)}
         records = Records("reach-caps", list(map(codec.encode, changed.values())), list(changed))
         await blocking(
-            self._transactor.commit, records, consumed=(Member(self._host.role), {self.partition: batch.end})
+            self._transactor.commit, records, consumed=(self._outsider, {self.partition: batch.end})
         )
         self._caps |= changed
 

@@ -6,8 +6,9 @@ from itertools import chain
 
 from engine.agents.deciding import Deciding, count
 from engine.agents.dry_run import DryRun
-from engine.agents.host import Host, now_ms
+from engine.agents.host import Host
 from engine.agents.outbound_log import OutboundLog
+from engine.clock import now_ms
 from engine.core.budgets import uses_written
 from engine.core.commitments import Commitments
 from engine.core.decider import Decider
@@ -51,7 +52,8 @@ class OutboundAgent(Agent):
     async def handle(self, batch: Batch) -> None:
         parcels = [(unpack(Parcel, record.value or b"")[0], record.offset + 1) for record in batch.records]
         while parcels:
-            decider = await self._deciding.current()
+            await self._host.catalogue()
+            decider = self._deciding.current()
             taken, requests = self._next_together([parcel for parcel, _ in parcels])
             position, parcels = parcels[len(taken) - 1][1], parcels[len(taken) :]
             if taken[0].dry_run:
@@ -62,7 +64,7 @@ class OutboundAgent(Agent):
 
     async def lost(self, offsets: range) -> None:
         assert self._log
-        await self._host.report_lost(self.partition, offsets)
+        await self._host.send(self._host.lost(self.partition, offsets))
         await self._log.commit(offsets.stop, None)
 
     def close(self) -> None:
@@ -96,7 +98,7 @@ class OutboundAgent(Agent):
         decisions, writes = Commitments(self._log.memory).decide(decider, requests, now_ms())
         values = encode_decisions(decisions)
         correlations = list(chain.from_iterable(p.correlations or [None] * len(p.values) for p in parcels))
-        home = self._host.decisions_for(self.partition)
+        [home] = self._host.decisions_for([self.partition.number])
         output = [decision_records(decisions, values, correlations, home), *_replies(parcels[0], values)]
         if writes:
             uses = uses_written(decisions, writes)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from confluent_kafka import Message
 
-from engine.agents.host import Host, now_ms
+from engine.agents.host import Host
+from engine.clock import now_ms
 from engine.core.commitments_records import channel_key, use_keys
 from engine.core.memory import Writes
 from engine.kafka.cluster import Partition

@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 from engine.cli.options import Json, client_of, connected, print_json, shown
 from engine.cli.tables import counted, note, print_table, progress, reads_file
+from engine.clock import now_ms
 
 if TYPE_CHECKING:
     from engine.config import Config
@@ -28,7 +29,6 @@ def history(config: "Config", file: File, json: Json = False) -> None:
     you have them, time, response_time, request_id, group and score. Bad rows are refused and reported, and
     the rest count. Run it again after an interruption, or at any later time: no row counts twice.
     """
-    import time
 
     from engine.files.history import History
     from engine.files.imports import send_history
@@ -36,7 +36,7 @@ def history(config: "Config", file: File, json: Json = False) -> None:
 
     with client_of(config) as client:
         with progress("Checking the file"):
-            rows = History(file, client.catalogue(), time.time_ns() // 1_000_000)
+            rows = History(file, client.catalogue(), now_ms())
         result = rows.reconciliation
         with progress("Importing", result.read) as advance, explained():
             send_history(client.cluster, rows, advance)

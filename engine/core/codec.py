@@ -67,6 +67,11 @@ def encode_items(kind: str, items: Iterable[object]) -> list[bytes]:
     return values
 
 
+def encode_each(messages: Sequence[object]) -> list[bytes]:
+    """Quicker than one `encode` each, which grows a new buffer every time."""
+    return _encoder.encode_lines(messages).split(b"\n")[:-1]
+
+
 def unframed(value: bytes) -> bytes:
     return value[_FRAME_BYTES:] if value.startswith(b"\0") else value
 
@@ -121,4 +126,5 @@ def _plain(item: Any) -> object:
     raise TypeError(f"a {type(item).__name__} cannot be written as JSON")
 
 
-encode = msgspec.json.Encoder(enc_hook=_plain).encode
+_encoder = msgspec.json.Encoder(enc_hook=_plain)
+encode = _encoder.encode

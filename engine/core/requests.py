@@ -69,7 +69,7 @@ def refusal_decision(value: bytes, refusal: Refusal, now_ms: int) -> Decision | 
 
 def encode_decisions(decisions: Sequence[Decision]) -> list[bytes]:
     """Each decision as JSON. One that would outgrow its topic becomes an empty one that says so."""
-    values = list(map(codec.encode, decisions))
+    values = codec.encode_each(decisions)
     if values and max(map(len, values)) > limits.DECISION_BYTES:
         return [codec.encode(oversized(decision) or decision) for decision in decisions]
     return values

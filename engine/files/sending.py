@@ -1,11 +1,11 @@
 """Checking a whole file of messages, and only then sending it."""
 
-import time
 from collections.abc import Callable
 
 import numpy as np
 
 from engine.client import Client
+from engine.clock import now_ms
 from engine.core import codec
 from engine.core.catalogue import Catalogue
 from engine.core.intake import read_events
@@ -22,7 +22,7 @@ def checked_actions(messages: Messages, catalogue: Catalogue) -> list[Action]:
     whole = Batch(
         [v for batch in batches for v in batch.values], [n for batch in batches for n in batch.places]
     )
-    if refusals := catalogue.check(whole.values, [_now_ms()] * len(whole.values)).refusals:
+    if refusals := catalogue.check(whole.values, [now_ms()] * len(whole.values)).refusals:
         raise messages.refused(whole, refusals)
     return codec.decode(Action, whole.values).messages
 
@@ -32,7 +32,7 @@ def check(messages: Messages, catalogue: Catalogue, advance: Callable[[int], obj
     count, topic = 0, messages.topic
     assert topic != "actions"
     for batch in messages:
-        arrivals_ms = np.full(len(batch.values), _now_ms())
+        arrivals_ms = np.full(len(batch.values), now_ms())
         if topic == "requests":
             refusals = read_requests(batch.values, arrivals_ms.tolist()).refusals
         else:
@@ -49,7 +49,3 @@ def send(messages: Messages, client: Client, advance: Callable[[int], object]) -
         for batch in messages:
             client.writer.send(Records(messages.topic, batch.values))
             advance(count := count + len(batch.values))
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000

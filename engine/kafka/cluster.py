@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from confluent_kafka import (
@@ -52,15 +52,6 @@ class Partition(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.topic}[{self.number}]"
-
-
-class Member(NamedTuple):
-    """A consumer's place in a role's group. By default it is no member, and the group checks nothing."""
-
-    role: str
-    generation: int = -1
-    id: str = ""
-    partitions: frozenset[Partition] = frozenset()
 
 
 class Topic(NamedTuple):
@@ -185,6 +176,12 @@ class Cluster:
         [future] = self.admin.describe_consumer_groups([self.group(role)], request_timeout=REQUEST_S).values()
         return len(future.result().members)
 
+    def outsider(self, role: str) -> bytes:
+        """Group metadata for committing offsets as no member of the group, which then checks nothing."""
+        with closing(self.client(Consumer, {"group.id": self.group(role)})) as consumer:
+            metadata: bytes = consumer.consumer_group_metadata()
+        return metadata
+
     def committed(
         self, role: str, partitions: list[Partition], *, stable: bool = True
     ) -> dict[Partition, int]:
@@ -192,11 +189,8 @@ class Cluster:
         # Not the admin client's call: librdkafka aborts the process if the coordinator goes away during that.
         level = "read_committed" if stable else "read_uncommitted"
         settings = {"group.id": self.group(role), "enable.auto.commit": False, "isolation.level": level}
-        consumer = self.client(Consumer, settings | {"coordinator.query.interval.ms": 100})
-        try:
+        with closing(self.client(Consumer, settings | {"coordinator.query.interval.ms": 100})) as consumer:
             found = consumer.committed([self.at(partition) for partition in partitions], REQUEST_S)
-        finally:
-            consumer.close()
         if error := next((at.error for at in found if at.error), None):
             raise KafkaException(error)
         return {Partition(self.short(at.topic), at.partition): max(at.offset, 0) for at in found}

@@ -13,7 +13,7 @@ from engine.core.portions import portions
 from engine.errors import EngineError
 from engine.kafka.cluster import Cluster
 from engine.kafka.formats import Parcel, Reply, pack, unpack
-from engine.kafka.parcels import CORRELATION, correlation_of, owner_of
+from engine.kafka.parcels import CORRELATION, correlations_of, owner_of
 from engine.kafka.reader import Reader
 from engine.kafka.writer import Records, Writer
 
@@ -51,8 +51,8 @@ class Exchange:
                     f"{first.request_id!r}, after {timeout_s:g} s: is a worker running for {self._cluster.prefix!r}?"
                 )
             before = len(answers)
-            for message in self._reader.poll(0.1):
-                correlation = correlation_of(message.headers())  # type: ignore[arg-type]
+            messages = self._reader.poll(0.1)
+            for message, correlation in zip(messages, correlations_of(messages), strict=True):
                 if correlation and correlation.startswith(call):
                     answers[int(correlation[len(call) :])] = _decode(message.value() or b"")
             if len(answers) > before:

@@ -1,11 +1,13 @@
 """How requests reach the one owner of their channel, and how decisions find their caller."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from confluent_kafka import Message
 from xxhash import xxh3_64_intdigest
 
 from engine.core.messages import Decision
-from engine.kafka.writer import Headers, Records
+from engine.kafka.writer import Records
 
 CORRELATION = "correlation"
 """A request's header of this name comes back on its decision."""
@@ -17,22 +19,33 @@ def owner_of(channel: str, partitions: int) -> int:
     return xxh3_64_intdigest(channel.encode()) % partitions
 
 
-def correlation_of(headers: Headers | None) -> bytes | None:
-    for name, value in headers or ():
-        if name == CORRELATION and isinstance(value, bytes) and len(value) <= _CORRELATION_BYTES:
-            return value
-    return None
+def correlations_of(messages: Sequence[Message]) -> list[bytes | None]:
+    correlations: list[bytes | None] = []
+    headers = map(Message.headers, messages)
+    while len(correlations) < len(messages):
+        try:
+            correlations.extend(_correlation(own) if own else None for own in headers)
+        except (UnicodeDecodeError, SystemError):  # a header's name is not UTF-8; `headers` goes on after it
+            correlations.append(None)
+    return correlations
 
 
 def decision_records(
     decisions: Sequence[Decision],
     values: Sequence[bytes],
-    correlations: Sequence[bytes | None] | None = None,
-    partition: int = -1,
+    correlations: Sequence[bytes | None],
+    partition: int | Sequence[int],
 ) -> Records:
     records = Records(
         "decisions", values, [decision.request_id for decision in decisions], partition=partition
     )
-    if not correlations or correlations.count(None) == len(correlations):
+    if correlations.count(None) == len(correlations):
         return records
     return records._replace(headers=[None if c is None else [(CORRELATION, c)] for c in correlations])
+
+
+def _correlation(headers: Any) -> bytes | None:
+    for name, value in headers:
+        if name == CORRELATION and isinstance(value, bytes) and len(value) <= _CORRELATION_BYTES:
+            return value
+    return None

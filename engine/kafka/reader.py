@@ -46,10 +46,7 @@ class Reader:
         self._consumer.assign([self._cluster.at(partition, offset) for partition, offset in starts.items()])
 
     def poll(self, wait_s: float = 0, most: int = 10_000) -> list[Message]:
-        """What has arrived, waiting for the first record only."""
-        messages = self._consumer.consume(most, 0)
-        if not messages and wait_s and (first := self._consumer.poll(wait_s)) is not None:
-            messages = [first, *self._consumer.consume(most, 0)]
+        messages = arrived(self._consumer, wait_s, most)
         if not any(map(Message.error, messages)):
             return messages
         for message in filter(Message.error, messages):
@@ -96,6 +93,14 @@ class Reader:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def arrived(consumer: Consumer, wait_s: float, most: int) -> list[Message]:
+    """What has arrived, errors included, waiting for the first only."""
+    messages = consumer.consume(most, 0)
+    if not messages and wait_s and (first := consumer.poll(wait_s)) is not None:
+        return [first, *consumer.consume(most, 0)]
+    return messages
 
 
 def read_all(cluster: Cluster, *topics: str, last: int | None = None) -> Iterator[Message]:

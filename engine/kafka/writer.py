@@ -1,13 +1,12 @@
 """Writing to Kafka: plainly, or in a fenced transaction. Both return only once the broker has it all."""
 
-import struct
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from engine.kafka.cluster import Cluster, Member, Partition
+from engine.kafka.cluster import Cluster, Partition
 from engine.kafka.topics import RECORD_BYTES
 
 WRITE_S = 10.0
@@ -36,7 +35,8 @@ class Records(NamedTuple):
     values: Sequence[bytes | None]
     keys: Sequence[bytes | str | None] | None = None
     headers: Sequence[Headers | None] | None = None
-    partition: int = -1
+    partition: int | Sequence[int] = -1
+    """For all the records, or for each. By default the key chooses."""
     receipts: list[Message] | None = None
     """If given, it receives each record as the broker stored it, with its offset and time."""
 
@@ -67,14 +67,15 @@ class Writer:
     ) -> None:
         produce = producer.produce
         for batch in batches:
-            name, partition = self._cluster.name(batch.topic), batch.partition
+            name = self._cluster.name(batch.topic)
+            partitions = repeat(batch.partition) if isinstance(batch.partition, int) else batch.partition
             report = None if errors is None and batch.receipts is None else _reporter(errors, batch.receipts)
-            rows = zip(batch.values, batch.keys or repeat(None), strict=False)
+            rows = zip(batch.values, batch.keys or repeat(None), partitions, strict=False)
             if batch.headers is None:
-                for value, key in rows:
+                for value, key, partition in rows:
                     produce(name, value, key, partition, report)
             else:
-                for (value, key), headers in zip(rows, batch.headers, strict=True):
+                for (value, key, partition), headers in zip(rows, batch.headers, strict=True):
                     produce(name, value, key, partition, report, headers=headers)
 
 
@@ -98,17 +99,15 @@ class Transactor(Writer):
         self._producer.init_transactions(WRITE_S)
 
     def commit(
-        self, *batches: Records, consumed: tuple[Member, Mapping[Partition, int]] | None = None
+        self, *batches: Records, consumed: tuple[bytes, Mapping[Partition, int]] | None = None
     ) -> None:
-        """Write all or nothing. `consumed` holds a group's next offsets, to commit with the rest."""
+        """Write all or nothing. `consumed` holds a consumer's group metadata and next offsets, to commit too."""
         self._producer.begin_transaction()
         self._produce(self._producer, batches, None)
         if consumed:
             member, offsets = consumed
             positions = [self._cluster.at(partition, offset) for partition, offset in offsets.items()]
-            self._producer.send_offsets_to_transaction(
-                positions, group_metadata(self._cluster, member), WRITE_S
-            )
+            self._producer.send_offsets_to_transaction(positions, member, WRITE_S)
         self._producer.commit_transaction(WRITE_S)
 
 
@@ -120,9 +119,3 @@ def _reporter(errors: list[KafkaError] | None, receipts: list[Message] | None) -
             receipts.append(message)
 
     return report
-
-
-def group_metadata(cluster: Cluster, member: Member) -> bytes:
-    """As librdkafka writes it for its bindings. It can only describe its own consumers, and Faust's is not one."""
-    names = f"{cluster.group(member.role)}\0{member.id}\0".encode()
-    return b"CGMDv2:" + struct.pack("=i", member.generation) + names + b"\1"

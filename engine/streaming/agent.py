@@ -8,6 +8,7 @@ from functools import partial
 from typing import ClassVar, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
+from confluent_kafka import Message
 
 from engine.core.arrays import Ints
 from engine.errors import EngineError
@@ -29,8 +30,18 @@ class Record(Protocol):
     def key(self) -> bytes | None: ...
     @property
     def value(self) -> bytes | None: ...
-    @property
-    def headers(self) -> list[tuple[str, bytes | None]]: ...
+
+
+class _Converted(NamedTuple):
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+
+
+def record_of(message: Message) -> Record:
+    """librdkafka's message, in the shape of Faust's."""
+    return _Converted(message.offset() or 0, message.timestamp()[1], message.key(), message.value())
 
 
 class Batch(NamedTuple):

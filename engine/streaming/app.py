@@ -10,9 +10,10 @@ from faust.tables.manager import TableManager
 from faust.types import TP
 
 from engine.kafka import security
-from engine.kafka.cluster import Cluster, Member, Partition
+from engine.kafka.cluster import Cluster, Partition
 from engine.streaming.agent import Agent
 from engine.streaming.lane import Lane
+from engine.streaming.place import Place
 from engine.streaming.transport import Transport
 
 Agents = Mapping[str, Callable[[Partition], Agent]]
@@ -72,10 +73,7 @@ class App(faust.App):  # type: ignore[misc]
             **security.for_aiokafka(cluster.settings),
         }
         self.transport = Transport(self.conf.broker, self)
-        self.member = Member(role)
         self.lanes: dict[TP, Lane] = {}
-        self.keeps_lanes = True
-        """Whether a partition that stays here through a rebalance keeps its agent."""
         self.settled = asyncio.Event()
         """Set while no rebalance is under way."""
         self.failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
@@ -113,6 +111,10 @@ class App(faust.App):  # type: ignore[misc]
         self._background.add(task)
         task.add_done_callback(ended)
         return task
+
+    def places(self) -> list[Place] | None:
+        """`None` during a rebalance."""
+        return [lane.place() for lane in self.lanes.values()] if self.settled.is_set() else None
 
     def wake(self, topic: str) -> None:
         for lane in self.lanes.values():
@@ -153,10 +155,7 @@ class App(faust.App):  # type: ignore[misc]
         self.loop.call_soon_threadsafe(self._fail, reason)
 
     async def _drop_lost_lanes(self, app: "App", assigned: set[TP], **signal: Any) -> None:
-        partitions = frozenset(Partition(self.cluster.short(tp.topic), tp.partition) for tp in assigned)
-        generation, member_id = self.consumer.membership
-        self.member = Member(self.member.role, generation, member_id, partitions)
-        for tp in self.lanes.keys() - (assigned if self.keeps_lanes else set()):
+        for tp in self.lanes.keys() - assigned:
             del self.lanes[tp]
             self._running.pop(tp).cancel()
 

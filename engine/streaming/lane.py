@@ -8,30 +8,18 @@ import time
 from collections import deque
 from collections.abc import Callable
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
-import structlog
 from confluent_kafka import KafkaException
 from faust.types import TP
 
-from engine.errors import EngineError
-from engine.kafka.cluster import Cluster, Partition, permanent
+from engine.kafka.cluster import Cluster, Partition
 from engine.kafka.reader import Reader
-from engine.streaming.agent import Agent, Batch, Record, Reopen, blocking
+from engine.streaming.agent import Agent, Batch, Record, Reopen, blocking, record_of
+from engine.streaming.place import RETRY_S, Place, deleted_after, note_retry
 from engine.streaming.transport import Consumer, Fetch
 
-log = structlog.get_logger()
-
 _BUFFER_BYTES = 3 << 20
-_RETRY_S = 0.5
-
-
-class _Reread(NamedTuple):
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: list[tuple[str, bytes | None]]
 
 
 class Lane:
@@ -48,35 +36,29 @@ class Lane:
         """Set while an agent is open."""
         self.position = 0
         """All before this has been handled."""
-        self.fetched = 0
-        self.failures = 0
-        """Attempts that have failed since the last batch that went well."""
-        self._steps = 0
+        self._fetched = self._failures = self._steps = 0
         self._latest: Agent | None = None
-        self.busy = False
-        self._make_agent, self._cluster, self._consumer, self._settled = (
-            make_agent,
-            cluster,
-            consumer,
-            settled,
-        )
+        self._make_agent, self._settled = make_agent, settled
+        self._cluster, self._consumer = cluster, consumer
         self._fetches: deque[Fetch] = deque()
         self._seek: object = None
-        self._held = self._stopping = self._called = False
+        self._busy = self._held = self._stopping = self._called = False
         self._woken = asyncio.Event()
 
-    @property
-    def steps(self) -> int:
-        """Changes whenever anything gets done."""
-        return self._steps + (self._latest.steps if self._latest else 0)
+    def place(self) -> Place:
+        step = self._steps + (self._latest.steps if self._latest else 0) if self._busy else None
+        taken_over = self.agent is not None
+        return Place(
+            self.partition, taken_over, self.position, self._fetched, step, self._failures, self.refetch
+        )
 
     def offer(self, fetch: Fetch) -> None:
         if fetch.seek is not self._seek or self._seek is None:
             return
-        if fetch.start != self.fetched:  # Faust dropped a fetch, or the log no longer has that offset
+        if fetch.start != self._fetched:  # Faust dropped a fetch, or the log no longer has that offset
             self.refetch()
             return
-        self.fetched = fetch.end
+        self._fetched = fetch.end
         self._fetches.append(fetch)
         self._regulate()
         self._woken.set()
@@ -103,17 +85,18 @@ class Lane:
             try:
                 await self._serve(agent)
             except (KafkaException, TimeoutError, Reopen) as error:
-                self._note(error)
+                self._failures, self._steps = self._failures + 1, self._steps + 1
+                note_retry(self.partition, error, self._failures)
             finally:
-                self.agent, self._seek, self.busy = None, None, False
+                self.agent, self._seek, self._busy = None, None, False
                 self._fetches.clear()
                 agent.close()
             if not self._stopping:
-                await asyncio.sleep(_RETRY_S)
+                await asyncio.sleep(RETRY_S)
 
     async def _serve(self, agent: Agent) -> None:
-        self.busy = True
-        self.position = self.fetched = await agent.open()
+        self._busy = True
+        self.position = self._fetched = await agent.open()
         self.agent, last, full = agent, 0.0, False
         while not self._stopping:
             self._steps += 1
@@ -124,34 +107,25 @@ class Lane:
                 last, batch, agent.wake_in_s = time.monotonic(), self._take(agent), None
                 full = bool(self._fetches)
                 await agent.handle(batch)
-                self.position, self.failures = batch.end, 0
+                self.position, self._failures = batch.end, 0
                 del batch
             elif self._seek is None:
                 await self._find_place(agent)
-                self.failures = 0
+                self._failures = 0
             else:
-                self.busy = False
+                self._busy = False
                 try:
                     await asyncio.wait_for(self._woken.wait(), agent.wake_in_s)
                 except TimeoutError:
                     self._called = True
-                self.busy = True
+                self._busy = True
         await agent.finish()
 
     async def _find_place(self, agent: Agent) -> None:
-        start, end = [
-            (await blocking(self._cluster.offsets, [self.partition], edge))[self.partition]
-            for edge in ("start", "end")
-        ]
-        if self.position > end:
-            raise EngineError(
-                "log_truncated",
-                f"{self.partition} ends at {end}, but the engine had read it up to {self.position}",
-            )
-        if self.position < start:
-            await agent.lost(range(self.position, start))
-            self.position, self._called = start, True
-        self.fetched, self._held = self.position, False
+        if gone := await blocking(deleted_after, self._cluster, self.partition, self.position):
+            await agent.lost(gone)
+            self.position, self._called = gone.stop, True
+        self._fetched, self._held = self.position, False
         self._seek = self._consumer.fetch_from(self.tp, self.position)
 
     def _take(self, agent: Agent) -> Batch:
@@ -178,28 +152,14 @@ class Lane:
         try:
             return list(packed) if packed.base_offset >= start else [r for r in packed if r.offset >= start]
         except UnicodeDecodeError:
-            # aiokafka cannot read past a header whose name is not UTF-8. librdkafka can, without the headers.
+            # aiokafka cannot read past a header whose name is not UTF-8. librdkafka can.
             wanted = range(max(start, packed.base_offset), packed.next_offset)
             with Reader(self._cluster, {self.partition: wanted.start}) as reader:
                 messages = chain.from_iterable(reader.until({self.partition: wanted.stop}))
-                records = (
-                    _Reread(m.offset() or 0, m.timestamp()[1], m.key(), m.value(), []) for m in messages
-                )
-                return [record for record in records if record.offset in wanted]
+                return [record for record in map(record_of, messages) if record.offset in wanted]
 
     def _regulate(self) -> None:
         full = sum(fetch.size for fetch in self._fetches) >= _BUFFER_BYTES
         if full != self._held and self._seek is not None:
             self._consumer.hold(self.tp, full)
         self._held = full
-
-    def _note(self, error: Exception) -> None:
-        cause = str(error) or "no answer in time"
-        if isinstance(error, KafkaException):
-            if fatal := permanent(error):
-                raise fatal from None
-            cause = error.args[0].str()
-        self.failures += 1
-        self._steps += 1
-        if self.failures & (self.failures - 1) == 0:
-            log.warning("partition_retry", partition=str(self.partition), cause=cause, attempts=self.failures)

@@ -100,7 +100,6 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         self.seeks.clear()
-        self.consumer.membership = generation_id, self._consumer._coordinator.member_id
         for tp in assigned:
             if tp.topic not in self.changelogs:
                 self._consumer.seek(tp, 0)
@@ -132,9 +131,6 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
 
 
 class Consumer(driver.Consumer):  # type: ignore[misc]
-    membership: tuple[int, str]
-    """The generation and member id under which the latest partitions were assigned."""
-
     def fetch_from(self, tp: TP, offset: int) -> object:
         """Seek and resume. Fetches made after that carry the token that this returns."""
         token = object()

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 
-from engine.agents.host import now_ms
+from engine.clock import now_ms
 from engine.core import codec
 from engine.core.messages import Decision
 from engine.core.refusals import BadItem

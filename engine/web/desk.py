@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from engine.agents.deciding import count
-from engine.agents.host import now_ms
 from engine.client import Client
+from engine.clock import now_ms
 from engine.core.intake import Kind, read_events
 from engine.core.messages import Decision
 from engine.core.refusals import BadItem, Refusal

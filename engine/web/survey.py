@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import structlog
 
-from engine.agents.host import now_ms
 from engine.client import Client
+from engine.clock import now_ms
 from engine.core.budgets import BudgetUse
 from engine.core.lift import Lift
 from engine.status import Status, status

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.agents.host import now_ms
+from engine.clock import now_ms
 from engine.core.arrays import Ints
 from engine.web.replica import Replica
 

@@ -5,16 +5,16 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import structlog
 from confluent_kafka import KafkaException
 
 from engine.errors import EngineError
+from engine.kafka.cluster import Cluster, Partition
 from engine.kafka.mirror import CATALOGUE
 from engine.streaming.agent import blocking
-from engine.streaming.app import App
-from engine.streaming.lane import Lane
+from engine.streaming.place import Place
 from engine.worker import metrics
 
 log = structlog.get_logger()
@@ -27,8 +27,8 @@ _REFETCH_S = 5
 class Health:
     """Time is counted in turns of a loop, so a process that was suspended does not find itself stuck."""
 
-    def __init__(self, app: App, role: str) -> None:
-        self._app, self._role = app, role
+    def __init__(self, cluster: Cluster, role: str, places: Callable[[], list[Place] | None]) -> None:
+        self._cluster, self._role, self._places = cluster, role, places
         self._broker_up, self._ready = True, False
         self._turns = 0
         self._unchanged: dict[Hashable, tuple[object, int]] = {}
@@ -36,34 +36,38 @@ class Health:
 
     async def run(self) -> None:
         threading.Thread(target=self._watch_loop, daemon=True).start()
-        self._app.spawn(self._publish_readiness())
+        await asyncio.gather(self._publish_readiness(), self._check_every_second())
+
+    async def _check_every_second(self) -> None:
         while True:
             await asyncio.sleep(1)
-            lanes = list(self._app.lanes.values())
+            places = self._places()
             try:
-                partitions = [CATALOGUE[0], *(lane.partition for lane in lanes)]
-                ends = await blocking(self._app.cluster.offsets, set(partitions), "stable")
+                partitions = {CATALOGUE[0], *(place.partition for place in places or ())}
+                ends = await blocking(self._cluster.offsets, partitions, "stable")
             except (KafkaException, TimeoutError):
                 self._set_broker_up(False)
                 self._unchanged.clear()
                 continue
             self._set_broker_up(True)
-            self._check(lanes, [ends[lane.partition] for lane in lanes])
+            if self._lasted("rebalance", "going" if places is None else None) > STUCK_S:
+                raise EngineError("stuck", f"the {self._role} group has not settled in {STUCK_S} s")
+            if places is not None:
+                self._check([place for place in self._places() or () if place.partition in ends], ends)
 
-    def _check(self, lanes: list[Lane], ends: list[int]) -> None:
-        if self._lasted("rebalance", None if self._app.settled.is_set() else "going") > STUCK_S:
-            raise EngineError("stuck", f"the {self._role} group has not settled in {STUCK_S} s")
+    def _check(self, places: list[Place], ends: dict[Partition, int]) -> None:
         lag = Counter[str]()
-        for lane, end in zip(lanes, ends, strict=True):
-            lag[lane.partition.topic] += max(end - lane.position, 0) if lane.agent else 0
-            if self._lasted((lane.tp, "batch"), lane.steps if lane.busy else None) > STUCK_S:
-                raise EngineError("stuck", f"{lane.partition} has been on one batch for {STUCK_S} s")
-            starved = lane.agent and not lane.busy and end != lane.fetched
-            waited = self._lasted((lane.tp, "fetch"), lane.fetched if starved else None)
+        for place in places:
+            partition, end = place.partition, ends[place.partition]
+            lag[partition.topic] += max(end - place.position, 0) if place.taken_over else 0
+            if self._lasted((partition, "batch"), place.step) > STUCK_S:
+                raise EngineError("stuck", f"{partition} has been on one batch for {STUCK_S} s")
+            starved = place.taken_over and place.step is None and end != place.fetched
+            waited = self._lasted((partition, "fetch"), place.fetched if starved else None)
             if waited > STUCK_S:
-                raise EngineError("stuck", f"{lane.partition} has records, but none came for {STUCK_S} s")
+                raise EngineError("stuck", f"{partition} has records, but none came for {STUCK_S} s")
             if waited and waited % _REFETCH_S == 0:
-                lane.refetch()
+                place.refetch()
         self._topics.update(lag)
         for topic in self._topics:
             metrics.LAG.labels(topic).set(lag[topic])
@@ -79,20 +83,21 @@ class Health:
         if up and not self._broker_up:
             log.info("broker_back")
         elif self._broker_up and not up:
-            log.warning("waiting_for_broker", address=self._app.cluster.address)
+            log.warning("waiting_for_broker", address=self._cluster.address)
         self._broker_up = up
 
     async def _publish_readiness(self) -> None:
         while True:
             self._turns += 1
-            lanes = self._app.lanes.values()
-            ready = self._broker_up and self._app.settled.is_set() and all(lane.agent for lane in lanes)
+            settled = self._places()
+            places = settled or []
+            ready = self._broker_up and settled is not None and all(place.taken_over for place in places)
             if ready and not self._ready:
-                log.info("ready", partitions=sorted(str(lane.partition) for lane in lanes))
+                log.info("ready", partitions=sorted(str(place.partition) for place in places))
             self._ready = ready
             metrics.READY.labels(self._role).set(ready)
             metrics.BROKER_UP.labels(self._role).set(self._broker_up)
-            metrics.STALLED.labels(self._role).set(sum(lane.failures >= _STALLED_FAILURES for lane in lanes))
+            metrics.STALLED.labels(self._role).set(sum(at.failures >= _STALLED_FAILURES for at in places))
             await asyncio.sleep(0.5 if ready else 0.05)
 
     def _watch_loop(self) -> None:

@@ -13,10 +13,10 @@ from engine.agents.ledger import LedgerAgent
 from engine.agents.maturity import MaturityAgent
 from engine.agents.outbound import OutboundAgent
 from engine.agents.puts import PutsAgent
-from engine.agents.shared_commit import SharedCommit
 from engine.config import Config, Role
 from engine.kafka.cluster import Cluster, explained, patiently
 from engine.streaming.app import Agents, App
+from engine.streaming.relay import Relay
 from engine.streaming.table import PagedTable
 from engine.worker.folder import Folder
 from engine.worker.health import Health
@@ -28,9 +28,28 @@ async def serve(role: Role, config: Config, folder: Folder, stopping: asyncio.Ev
     cluster = Cluster(config.bootstrap_server, config.prefix, config.kafka)
     with explained():
         host = patiently(partial(Host, cluster, folder, role))
+    if role == "decide":
+        await _on_relay(role, host, stopping)
+    else:
+        await _on_faust(role, host, stopping)
+
+
+async def _on_relay(role: Role, host: Host, stopping: asyncio.Event) -> None:
+    relay = Relay(host.cluster, role, DecisionAgent(host))
+    running = asyncio.create_task(asyncio.to_thread(relay.run))
+    others = map(asyncio.create_task, (Health(host.cluster, role, relay.places).run(), stopping.wait()))
+    ended, _ = await asyncio.wait([running, *others], return_when=asyncio.FIRST_COMPLETED)
+    relay.stop()
+    await asyncio.wait([running], timeout=_LEAVE_S)
+    for task in ended:
+        task.result()
+
+
+async def _on_faust(role: Role, host: Host, stopping: asyncio.Event) -> None:
+    cluster, folder = host.cluster, host.folder
     app = App(cluster, role, host.cache_of("belief-state") if role == "learn" else folder.emptied(role))
     app.spawn(host.follow())
-    app.spawn(Health(app, role).run())
+    app.spawn(Health(cluster, role, app.places).run())
     app.serve(_agents(role, host, app))
 
     app.failed.add_done_callback(lambda _: stopping.set())
@@ -43,12 +62,8 @@ async def serve(role: Role, config: Config, folder: Folder, stopping: asyncio.Ev
 
 
 def _agents(role: Role, host: Host, app: App) -> Agents:
-    if role == "decide":
-        app.keeps_lanes = False  # their commits belong to one generation of the group
-        shared = SharedCommit(host, lambda: app.member)
-        return {"requests": partial(DecisionAgent, host, shared)}
     if role == "outbound":
-        return {"outbound": partial(OutboundAgent, host, Deciding(host))}
+        return {"outbound": partial(OutboundAgent, host, Deciding(host.mirror))}
     journal = Journal(host)
     app.spawn(journal.beat())
     host.on_change = lambda: app.wake("entries")
