@@ -75,6 +75,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
             auto_offset_reset="earliest",
             isolation_level="read_committed",
             max_partition_fetch_bytes=_FETCH_BYTES,
+            fetch_max_bytes=4 * _FETCH_BYTES,
             fetch_max_wait_ms=250,
             # The broker's least session: a dead worker's partitions move after this long.
             session_timeout_ms=6_000,

@@ -122,7 +122,7 @@ class RocksMemory:
 
 @cache
 def _options() -> rocksdict.Options:
-    """For random keys that are mostly new. All stores of a process share one cache.
+    """For random keys that are mostly new. All stores of a process share one cache, and one budget for writes.
 
     Filters and indexes, about 2 bytes a key, stay outside it: going through the cache doubles a read's cost.
     """
@@ -133,6 +133,7 @@ def _options() -> rocksdict.Options:
     options.set_block_based_table_factory(blocks)
     options.set_compression_type(rocksdict.DBCompressionType.none())
     options.set_write_buffer_size(16 * _MB)
+    options.set_write_buffer_manager(rocksdict.WriteBufferManager(128 * _MB, False))
     options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_memtable_whole_key_filtering(True)
     options.set_allow_concurrent_memtable_write(False)

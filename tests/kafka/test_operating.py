@@ -131,22 +131,31 @@ def test_status_warns_of_an_action_that_will_take_months_to_mature(positives, wa
     assert bool(list(_slow_maturity(catalogue, beliefs, start + 14 * 86_400_000))) == warned
 
 
-def test_a_stuck_worker_exits(fresh, tmp_path):
+@pytest.mark.parametrize(
+    ("role", "hang"),
+    [
+        ("decide", "agents.decision.DecisionAgent.handle = lambda *_: threading.Event().wait()"),
+        ("outbound", "agents.outbound.OutboundAgent.open = lambda *_: asyncio.Event().wait()"),
+    ],
+)
+def test_a_stuck_worker_exits(fresh, tmp_path, role, hang):
     stuck = (
-        "import asyncio, engine.cli, engine.worker.health as health, engine.agents.decision as decision\n"
-        "health.STUCK_S = 5\n"
-        "decision.DecisionAgent.handle = lambda *_: asyncio.Event().wait()\n"
+        "import asyncio, threading, engine.cli, engine.agents as agents, engine.worker.role\n"
+        "engine.worker.health.STUCK_S = 5\n"
+        f"{hang}\n"
         "engine.cli.main()"
     )
     settings = {
         "command": [sys.executable, "-c", stuck],
-        "role": "decide",
+        "role": role,
         "partitions": 1,
         "journal_partitions": 1,
     }
-    with LocalWorker(fresh.bootstrap_server, fresh.prefix, tmp_path / "worker", **settings) as worker:
-        produce(fresh, "requests", [request(1)])
+    worker = LocalWorker(fresh.bootstrap_server, fresh.prefix, tmp_path / "worker", **settings).start(wait=False)
+    try:
         assert worker.process.wait(100) == 1 and worker.events("stuck")
+    finally:
+        worker.kill()
 
 
 def test_a_failed_wait_shows_lag_and_dead_letters(live_engine):
