@@ -20,7 +20,8 @@ from engine.kafka.reader import Reader
 
 CUSTOMERS = 3_000_000
 ACTIONS = 50
-INBOUND_PER_SECOND = 200
+INBOUND_PER_SECOND = (20, 200)
+"""Each inbound request gets a transaction of its own at these rates, which the broker pays for."""
 
 _PATIENCE_S = 90
 _TIERS = ["bronze", "silver", "gold"]
@@ -28,6 +29,11 @@ _TIERS = ["bronze", "silver", "gold"]
 
 def campaign(bench: Bench) -> Iterator[Row]:
     """Decide for 3 million customers among 50 actions with rules, and time inbound requests meanwhile."""
+    for per_second in INBOUND_PER_SECOND:
+        yield from _campaign(bench, per_second)
+
+
+def _campaign(bench: Bench, per_second: int) -> Iterator[Row]:
     count = bench.scaled(CUSTOMERS)
     customers, offers = bench.folder / "customers.csv", bench.folder / "offers.csv"
     _write_customers(customers, count)
@@ -37,19 +43,19 @@ def campaign(bench: Bench) -> Iterator[Row]:
         engine.client.put_actions(_actions(budget))
         engine.sync()
         warm = time.monotonic() + 1
-        _inbound_waits_s(engine, "warm", lambda: time.monotonic() < warm)
+        _inbound_waits_s(engine, "warm", per_second, lambda: time.monotonic() < warm)
 
         flags = ["--channel", "email", "--run-id", "w01", "--out", str(offers), "--json"]
         flags += ["--bootstrap-server", bench.broker.address, "--prefix", engine.cluster.prefix]
         with engine.measured() as worker:
             command = _Command([*bench.command, "campaign", str(customers), *flags])
             command.start()
-            meanwhile = _inbound_waits_s(engine, "web", command.is_alive)
+            meanwhile = _inbound_waits_s(engine, "web", per_second, command.is_alive)
     if command.failed:
         raise WrongAnswer("the campaign command failed")
     _check(customers, offers, count, budget, json.loads(command.printed))
 
-    work = f"campaign, {count:,} customers"
+    work = f"campaign, {count:,} customers, {per_second} inbound a second"
     yield Row(f"{work}, time", ENGINE, command.wall_s, "s")
     yield Row(f"{work}, command CPU", ENGINE, command.cpu_s, "CPU-s")
     yield Row(f"{work}, worker CPU", ENGINE, worker.cpu_s, "CPU-s")
@@ -76,7 +82,9 @@ class _Command(threading.Thread):
         self.wall_s, self.cpu_s = time.monotonic() - started, usage.ru_utime + usage.ru_stime
 
 
-def _inbound_waits_s(engine: RunningEngine, name: str, going_on: Callable[[], bool]) -> list[float]:
+def _inbound_waits_s(
+    engine: RunningEngine, name: str, per_second: int, going_on: Callable[[], bool]
+) -> list[float]:
     """Each request's wait from when it was due. Like any caller, this reads past the campaign's decisions."""
     producer, topic = engine.producer({"linger.ms": 0}), engine.cluster.name("requests")
     waiting, waits, sent = {}, [], 0
@@ -84,12 +92,12 @@ def _inbound_waits_s(engine: RunningEngine, name: str, going_on: Callable[[], bo
         reader.poll(0.3)
         started = time.monotonic()
         while (sending := going_on()) or waiting:
-            while sending and (due := started + sent / INBOUND_PER_SECOND) <= time.monotonic():
+            while sending and (due := started + sent / per_second) <= time.monotonic():
                 request = {"request_id": f"{name}-{sent}", "customer_id": sent, "channel": "web"}
                 producer.produce(topic, json.dumps(request))
                 waiting[request["request_id"].encode()], sent = due, sent + 1
             producer.poll(0)
-            answered = waiting.keys() & map(Message.key, reader.poll(1 / INBOUND_PER_SECOND))
+            answered = waiting.keys() & map(Message.key, reader.poll(0.005))
             waits += [time.monotonic() - waiting.pop(key) for key in answered]
             if waiting and time.monotonic() > next(iter(waiting.values())) + _PATIENCE_S:
                 raise WrongAnswer(f"an inbound request got no decision in {_PATIENCE_S} s")

@@ -1,8 +1,11 @@
 """Outbound: the one owner of some channels' repeats, budgets and contact limits."""
 
+import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
+from functools import partial
 from itertools import chain
+from typing import Any
 
 from engine.agents.deciding import Deciding, count
 from engine.agents.dry_run import DryRun
@@ -11,9 +14,8 @@ from engine.agents.outbound_log import OutboundLog
 from engine.clock import now_ms
 from engine.core.budgets import uses_written
 from engine.core.commitments import Commitments
-from engine.core.decider import Decider
 from engine.core.messages import Request
-from engine.core.portions import portions
+from engine.core.portions import cut, portions
 from engine.core.requests import encode_decisions, read_requests
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import BudgetRecord, Parcel, Reply, pack, unpack
@@ -25,11 +27,13 @@ from engine.worker import metrics
 _TIDY_S = 10
 _REPLY_BYTES = 100_000
 
+Commit = Callable[[], Coroutine[Any, Any, None]]
+
 
 class OutboundAgent(Agent):
     """Decisions, their memory and the position in `outbound` commit together."""
 
-    batch_bytes = 256 << 10
+    batch_bytes = 8 << 20
 
     def __init__(self, host: Host, deciding: Deciding, partition: Partition) -> None:
         super().__init__(partition)
@@ -51,15 +55,25 @@ class OutboundAgent(Agent):
 
     async def handle(self, batch: Batch) -> None:
         parcels = [(unpack(Parcel, record.value or b"")[0], record.offset + 1) for record in batch.records]
-        while parcels:
+        if parcels:
             await self._host.catalogue()
-            decider = self._deciding.current()
-            taken, requests = self._next_together([parcel for parcel, _ in parcels])
-            position, parcels = parcels[len(taken) - 1][1], parcels[len(taken) :]
-            if taken[0].dry_run:
-                await self._rehearse(decider, taken[0], requests, position)
-            else:
-                await self._decide(decider, taken, requests, position)
+        committing: asyncio.Task[None] | None = None
+        try:
+            while parcels:
+                taken, requests = self._next_together([parcel for parcel, _ in parcels])
+                position, parcels = parcels[len(taken) - 1][1], parcels[len(taken) :]
+                commit = (self._rehearse if taken[0].dry_run else self._decide)(taken, requests, position)
+                if committing:
+                    await committing
+                # The next parcel is decided while Kafka takes this one.
+                committing = asyncio.create_task(commit())
+                await asyncio.sleep(0)
+                self._step()
+            if committing:
+                await committing
+        finally:
+            if committing:
+                committing.cancel()
         await self._tidy(batch.end)
 
     async def lost(self, offsets: range) -> None:
@@ -71,7 +85,7 @@ class OutboundAgent(Agent):
         for run in self._dry_runs.values():
             run.drop()
         if self._log:
-            self._log.memory.close()
+            self._log.close()
 
     def _next_together(self, parcels: list[Parcel]) -> tuple[list[Parcel], list[Request]]:
         """The first parcel, and as many more as fit in one portion with it, with their requests."""
@@ -91,39 +105,42 @@ class OutboundAgent(Agent):
                 return parcels, read.messages
             parcels = parcels[: len(parcels) // 2]
 
-    async def _decide(
-        self, decider: Decider, parcels: list[Parcel], requests: list[Request], position: int
-    ) -> None:
-        assert self._log
-        decisions, writes = Commitments(self._log.memory).decide(decider, requests, now_ms())
+    def _decide(self, parcels: list[Parcel], requests: list[Request], position: int) -> Commit:
+        log = self._log
+        assert log
+        decisions, writes = Commitments(log).decide(self._deciding.current(), requests, now_ms())
         values = encode_decisions(decisions)
         correlations = list(chain.from_iterable(p.correlations or [None] * len(p.values) for p in parcels))
         [home] = self._host.decisions_for([self.partition.number])
         output = [decision_records(decisions, values, correlations, home), *_replies(parcels[0], values)]
         if writes:
-            uses = uses_written(decisions, writes)
+            uses = uses_written(decisions, log.expect(writes))
             output.append(
                 Records("budgets", [pack(BudgetRecord(), use) for use in uses.values()], list(uses))
             )
-        await self._log.commit(position, writes, *output)
-        count(decisions, "outbound", parcels[0].arrivals_ms[0])
-        metrics.REPEATS.labels("decision").inc(sum([decision.repeat for decision in decisions]))
 
-    async def _rehearse(
-        self, decider: Decider, parcel: Parcel, requests: list[Request], position: int
-    ) -> None:
+        async def commit() -> None:
+            await log.commit(position, writes, *output)
+            count(decisions, "outbound", parcels[0].arrivals_ms[0])
+            metrics.REPEATS.labels("decision").inc(sum([decision.repeat for decision in decisions]))
+
+        return commit
+
+    def _rehearse(self, parcels: list[Parcel], requests: list[Request], position: int) -> Commit:
+        [parcel] = parcels
         assert self._log and parcel.dry_run
         name, number = parcel.dry_run
         if number == 0 and name not in self._dry_runs:
-            self._dry_runs[name] = DryRun(self._log.memory, self._scratch / str(position))
+            self._dry_runs[name] = DryRun(self._log, self._scratch / str(position))
         run = self._dry_runs.get(name)
         if run is None or run.parcels != number:
             reply = Reply([], "the dry run lost its place, because it paused or the channel's worker changed")
-            await self._log.commit(position, None, Records("replies", [pack(reply)], [parcel.reply]))
-            return
-        decisions, writes = Commitments(run).decide(decider, requests, now_ms())
+            return partial(
+                self._log.commit, position, None, Records("replies", [pack(reply)], [parcel.reply])
+            )
+        decisions, writes = Commitments(run).decide(self._deciding.current(), requests, now_ms())
         run.decided(writes)
-        await self._log.commit(position, None, *_replies(parcel, encode_decisions(decisions)))
+        return partial(self._log.commit, position, None, *_replies(parcel, encode_decisions(decisions)))
 
     async def _tidy(self, end: int) -> None:
         assert self._log
@@ -144,12 +161,6 @@ def _replies(parcel: Parcel, values: list[bytes]) -> Iterator[Records]:
     """The decisions again, packed, for a caller who has too many to pick out of `decisions`."""
     if parcel.reply is None:
         return
-    pages: list[list[bytes]] = [[]]
-    size = 0
-    for value in values:
-        if size > _REPLY_BYTES:
-            pages.append([])
-            size = 0
-        pages[-1].append(value)
-        size += len(value)
-    yield Records("replies", [pack(Reply(page)) for page in pages], [parcel.reply] * len(pages))
+    pages = (values[page] for page in cut(list(map(len, values)), _REPLY_BYTES))
+    records = [pack(Reply(page)) for page in pages]
+    yield Records("replies", records, [parcel.reply] * len(records))

@@ -1,5 +1,6 @@
 """An owner's memory of outbound decisions: a Kafka log, with RocksDB as its cache."""
 
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -24,7 +25,8 @@ class OutboundLog:
     def __init__(self, host: Host, number: int, transactor: Transactor) -> None:
         self._host, self._transactor = host, transactor
         self._partition = Partition("commitments", number)
-        self.memory = RocksMemory(host.cache_of("commitments") / str(number))
+        self._memory = RocksMemory(host.cache_of("commitments") / str(number))
+        self._expected: deque[dict[bytes, bytes]] = deque()
         self._state = OwnerState()
         self._start = 0
 
@@ -33,15 +35,29 @@ class OutboundLog:
         """How far `outbound` has been decided."""
         return self._state.position
 
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
+        values = self._memory.get(keys)
+        for written in self._expected:
+            values = list(map(written.get, keys, values))
+        return values
+
+    def expect(self, writes: Writes) -> dict[bytes, bytes]:
+        """Make writes readable ahead of their `commit`. If that fails, this log must be dropped."""
+        self._expected.append(dict(zip(writes.keys, writes.values, strict=True)))
+        return self._expected[-1]
+
+    def close(self) -> None:
+        self._memory.close()
+
     async def restore(self, step: Callable[[], None]) -> None:
         """Bring the memory up to the log's end."""
         cluster, partition = self._host.cluster, self._partition
         self._start = (await blocking(cluster.offsets, [partition], "start"))[partition]
         ends = await blocking(cluster.offsets, [partition], "end")
-        if stored := self.memory.state:
+        if stored := self._memory.state:
             self._state = unpack(OwnerState, stored)[0]
         if not self._start <= self._state.log_position <= ends[partition]:
-            self.memory.wipe()
+            self._memory.wipe()
             self._state = OwnerState(self._start)
         if self._state.log_position < ends[partition]:
             reader = await blocking(Reader, cluster, {partition: self._state.log_position})
@@ -53,13 +69,13 @@ class OutboundLog:
                         if message.key() == _LAST_PAGE:
                             self._store(unpack(Commitment, b"".join(pages))[0], message)
                             pages.clear()
-                    self.memory.forget(now_ms())
+                    self._memory.forget(now_ms())
                     step()
             finally:
                 await blocking(reader.close)
 
     async def commit(self, position: int, writes: Writes | None, *output: Records) -> None:
-        """Commit the writes and the position together with the output, then store them."""
+        """Commit the expected writes and the position together with the output, then store them."""
         commitment = Commitment(position)
         if writes:
             forget_ms = writes.forget_ms.astype("<i8").tobytes()
@@ -67,18 +83,20 @@ class OutboundLog:
                 position, writes.keys, writes.values, writes.new_keys.tobytes(), forget_ms
             )
         await self._append(commitment, *output)
+        if writes:
+            self._expected.popleft()
 
     async def tidy(self) -> bool:
         """Forget what has run out, and trim the log. Says whether there is more to forget."""
         time_ms = now_ms()
         if (start := self._state.horizon.start(time_ms)) > self._start:
             await self._carry_forward_and_trim(start)
-        return self.memory.forget(time_ms)
+        return self._memory.forget(time_ms)
 
     async def _carry_forward_and_trim(self, start: int) -> None:
         catalogue = await self._host.catalogue()
         keys = [*map(channel_key, catalogue.channels), *use_keys(list(catalogue.slots))]
-        lasting = {key: value for key, value in zip(keys, self.memory.get(keys), strict=True) if value}
+        lasting = {key: value for key, value in zip(keys, self._memory.get(keys), strict=True) if value}
         await self._append(Commitment(self._state.position, list(lasting), list(lasting.values())))
         await self._host.trim(self._partition, start)
         self._start = start
@@ -100,4 +118,4 @@ class OutboundLog:
         )
         if len(new_keys):
             state.horizon.note(state.log_position, int(writes.forget_ms.max()), last_page.timestamp()[1])
-        self.memory.write(writes, pack(state))
+        self._memory.write(writes, pack(state))

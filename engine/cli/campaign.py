@@ -59,7 +59,6 @@ def campaign(
                 if write:
                     write(offer_rows(decisions))
                 advance(summary.customers)
-        file.space.db.close()  # writing the file needs the memory
     if json:
         print_json({"run_id": run_id, "dry_run": dry_run, **msgspec.structs.asdict(summary)})
         return

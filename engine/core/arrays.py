@@ -29,6 +29,14 @@ def hashes(ids: Sequence[Any], seed: int) -> Hashes:
     return np.frombuffer(b"".join(map(xxh3_128_digest, texts, repeat(seed))), "<u8").reshape(-1, 2)
 
 
+def paired(requests: Hashes, customers: Hashes) -> Hashes:
+    """One hash for each request id with its customer id.
+
+    A weighted sum. Seeds would not keep the parts apart: under nearby seeds, xxh3 maps short texts onto each other.
+    """
+    return requests * np.uint64(0x9E3779B97F4A7C15) + customers * np.uint64(0xC2B2AE3D27D4EB4F)
+
+
 def grown(array: A, length: int) -> A:
     """The array with zeros added along its first axis, up to `length`."""
     if len(array) >= length:

@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from engine.core.catalogue import Catalogue
 from engine.core.commitments_records import unpack_use, use_keys
-from engine.core.memory import Writes
 from engine.core.messages import Decision
 
 
@@ -17,10 +16,9 @@ class BudgetUse(Struct, frozen=True):
     max: int
 
 
-def uses_written(decisions: Sequence[Decision], writes: Writes) -> dict[str, bytes]:
+def uses_written(decisions: Sequence[Decision], written: Mapping[bytes, bytes]) -> dict[str, bytes]:
     """The stored use of each action that these decisions offered anew."""
     names = list({offer.action_id for d in decisions if not d.repeat for offer in d.actions})
-    written = dict(zip(writes.keys, writes.values, strict=True))
     return {name: written[key] for name, key in zip(names, use_keys(names), strict=True)}
 
 

@@ -34,13 +34,16 @@ class Commitments:
         self, decider: Decider, requests: Sequence[Request], now_ms: int
     ) -> tuple[list[Decision], Writes | None]:
         """One decision for each request, in order, and what the outbound ones leave to be remembered."""
-        if not any(map(decider.is_outbound, {str(request.channel) for request in requests})):
+        channels: set[Any] = {request.channel for request in requests}
+        if not any(map(decider.is_outbound, channels)):
             return decider.decide(requests, now_ms), None
+        changes = Changes()
+        if len(channels) == 1:
+            return _Batch(self._memory, decider, requests, now_ms).decide(changes), changes.writes()
         by_channel = defaultdict(list)
         for item, request in enumerate(requests):
             by_channel[str(request.channel)].append(item)
         decisions: list[Any] = [None] * len(requests)
-        changes = Changes()
         for channel, items in by_channel.items():
             own = [requests[item] for item in items]
             if decider.is_outbound(channel):
@@ -55,7 +58,7 @@ class Commitments:
 class _Batch:
     """One outbound channel's requests, and all that is remembered of them."""
 
-    def __init__(self, memory: Memory, decider: Decider, requests: list[Request], now_ms: int) -> None:
+    def __init__(self, memory: Memory, decider: Decider, requests: Sequence[Request], now_ms: int) -> None:
         self._memory, self._decider, self._requests = memory, decider, requests
         self._catalogue, settings = decider.catalogue, decider.catalogue.settings
         name = str(requests[0].channel)
@@ -68,9 +71,8 @@ class _Batch:
 
         span_ms = settings.repeat_memory_ms
         self._until_ms = now_ms + span_ms
-        self._asked = Generations(
-            records.request_ids(channel.number, requests), state.commitments, now_ms, span_ms
-        )
+        request_ids, customer_ids = records.ids_of(channel.number, requests)
+        self._asked = Generations(request_ids, state.commitments, now_ms, span_ms)
         self._remembered = {
             key: value
             for found in self._asked.recall(memory).values()
@@ -81,9 +83,7 @@ class _Batch:
 
         self._limit = settings.contact_limit_of(name)
         span_ms = max(span_ms, self._limit.period_ms if self._limit else 0)
-        self._customers = Generations(
-            records.customer_ids(channel.number, requests), state.contacts, now_ms, span_ms
-        )
+        self._customers = Generations(customer_ids, state.contacts, now_ms, span_ms)
         self._contacts = Contacts(self._customers, memory, now_ms)
 
         budgets = {str(action.action_id): action.budget for action in self._active() if action.budget}
@@ -108,45 +108,53 @@ class _Batch:
 
         Later drafts are all dropped. Keeping those that chose another action would favour the strong ones.
         """
-        keys, remembered, limit, spent = self._asked.keys, self._remembered, self._limit, len(self._spent)
+        keys, remembered, limit, contacted = (
+            self._asked.keys,
+            self._remembered,
+            self._limit,
+            self._contacts.added,
+        )
         fresh = [item for item in items if keys[item] not in remembered]
         drafted = self._decider.decide([self._requests[item] for item in fresh], self._expiry_ms, self._spent)
-        drafts = dict(zip(fresh, drafted, strict=True))
+        drafts, customers = dict(zip(fresh, drafted, strict=True)), self._customers.keys
         for item in items:
-            key = keys[item]
+            key, customer = keys[item], customers[item]
             if key in remembered:
                 decisions.append(self._repeat(self._requests[item], remembered[key]))
                 continue
             decision = drafts[item]
-            customer = self._customers.keys[item]
-            if limit and decision.reason != "expired" and self._contacts.at_limit(customer, limit):
+            limited = limit and (customer in contacted or not limit.max) and decision.reason != "expired"
+            if limit and limited and self._contacts.at_limit(customer, limit):
                 self._withhold(decision)
             if decision.excluded or len(decision.actions) > _SURELY_SMALL:
                 decision = oversized(decision) or decision
             decisions.append(decision)
-            if decision.reason not in ("expired", "too_large"):
-                self._new[key] = record = self._commit(decision, customer)
-                if self._until_ms > self._now_ms:
-                    remembered[key] = record
-                if len(self._spent) > spent:
-                    return
+            if decision.reason in ("expired", "too_large"):
+                continue
+            offers, ran_out = [], False
+            for offer in decision.actions:
+                name = offer.action_id
+                figures = offer.propensity, offer.sampled_propensity, offer.priority, offer.score
+                offers.append((self._catalogue.slots[name], *figures))
+                self._offered.append(name)
+                ran_out |= name in self._left and self._charge(name)
+            if offers:
+                contacted[customer] = contacted.get(customer, 0) + 1
+            control = decision.group == "control"
+            self._new[key] = pack(
+                Commitment(self._until_ms, control, offers, decision.reason, decision.excluded)
+            )
+            if self._until_ms > self._now_ms:
+                remembered[key] = self._new[key]
+            if ran_out:
+                return
 
-    def _commit(self, decision: Decision, customer: bytes) -> bytes:
-        """Charge the decision's budgets and contact, and return its record."""
-        offers = []
-        for offer in decision.actions:
-            name = offer.action_id
-            slot = self._catalogue.slots[name]
-            offers.append((slot, offer.propensity, offer.sampled_propensity, offer.priority, offer.score))
-            self._offered.append(name)
-            if name in self._left:
-                self._left[name] -= 1
-                if not self._left[name]:
-                    self._spent.add(name)
-        if offers:
-            self._contacts.add(customer)
-        control = decision.group == "control"
-        return pack(Commitment(self._until_ms, control, offers, decision.reason, decision.excluded))
+    def _charge(self, name: str) -> bool:
+        """Use one unit of an action's budget, and say whether it was the last."""
+        self._left[name] -= 1
+        if not self._left[name]:
+            self._spent.add(name)
+        return not self._left[name]
 
     def _withhold(self, decision: Decision) -> None:
         decision.actions, decision.reason = [], "contact_limit"
@@ -188,7 +196,7 @@ class _Batch:
 
     def _record(self, changes: Changes) -> None:
         changes.add(self._new, self._asked.forget_ms)
-        changes.add(self._contacts.changed, self._customers.forget_ms)
+        changes.add(self._contacts.changed(), self._customers.forget_ms)
         state = ChannelState(self._now_ms, self._asked.alive_ms, self._customers.alive_ms)
         lasting = {self._state_key: pack(state)}
         offered = Counter(self._offered)

@@ -2,13 +2,14 @@
 
 from array import array
 from collections.abc import Sequence
+from itertools import chain, compress
 from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
-from engine.core.arrays import Hashes, as_bytes, hashes
+from engine.core.arrays import Hashes, as_bytes, hashes, paired
 from engine.core.memory import KEY_BYTES, Memory, Writes
 from engine.core.messages import Budget, Request
 from engine.core.settings import ContactLimit
@@ -79,15 +80,12 @@ def use_keys(action_ids: Sequence[str]) -> list[bytes]:
     return as_bytes(hashes([f"use {name}" for name in action_ids], _SEED))
 
 
-def request_ids(channel_number: int, requests: Sequence[Request]) -> Hashes:
-    # One text, not hashes combined: xxh3 maps short texts under nearby seeds onto each other.
-    start = f"r{channel_number} "
-    return hashes([f"{start}{len(str(r.request_id))} {r.request_id}{r.customer_id}" for r in requests], _SEED)
-
-
-def customer_ids(channel_number: int, requests: Sequence[Request]) -> Hashes:
-    start = f"c{channel_number} "
-    return hashes([f"{start}{request.customer_id}" for request in requests], _SEED)
+def ids_of(channel_number: int, requests: Sequence[Request]) -> tuple[Hashes, Hashes]:
+    """What each request's commitment is kept under, and what its customer's contacts are."""
+    asked, contacted = hashes([f"asked {channel_number}", f"contacted {channel_number}"], _SEED)
+    customers = hashes([request.customer_id for request in requests], _SEED)
+    own = hashes([request.request_id for request in requests], _SEED)
+    return paired(own, customers) + asked, customers + contacted
 
 
 class Generations:
@@ -113,14 +111,14 @@ class Generations:
             return {}
         order = _key_order(self._ids)
         ids, count = self._ids.take(order, axis=0), len(self._stored_ms)
-        values = memory.get(
+        values: list[Any] = memory.get(
             as_bytes(np.hstack([self._hashes(ids, ms) for ms in self._stored_ms]).reshape(-1, 2))
         )
-        keys = list(map(self.keys.__getitem__, order.tolist()))
-        return {
-            ms: {key: value for key, value in zip(keys, values[place::count], strict=True) if value}
-            for place, ms in enumerate(self._stored_ms)
-        }
+        found: dict[int, dict[bytes, bytes]] = {ms: {} for ms in self._stored_ms}
+        items = order.tolist()
+        for place in compress(range(len(values)), values):
+            found[self._stored_ms[place % count]][self.keys[items[place // count]]] = values[place]
+        return found
 
     @staticmethod
     def _hashes(ids: Hashes, forget_ms: int) -> Hashes:
@@ -134,21 +132,25 @@ class Contacts:
     def __init__(self, generations: Generations, memory: Memory, now_ms: int) -> None:
         self._now_ms, self._now = now_ms, array("q", [now_ms]).tobytes()
         stored = generations.recall(memory)
-        self._current = stored.pop(generations.forget_ms, {})
-        self._older = list(stored.values())
-        self.changed: dict[bytes, bytes] = {}
+        self._current, self._all = stored.get(generations.forget_ms, {}), list(stored.values())
+        self.added: dict[bytes, int] = dict.fromkeys(chain(*self._all), 0)
+        """Offers in this batch, for every customer who has had one now or before."""
 
     def at_limit(self, customer: bytes, limit: ContactLimit) -> bool:
-        times = self._current.get(customer, b"")
-        for older in self._older:
-            times += older.get(customer, b"")
+        times = self._now * self.added.get(customer, 0)
+        for stored in self._all:
+            times += stored.get(customer, b"")
         if len(times) < 8 * limit.max:
             return False
         return not limit.max or sorted(array("q", times))[-limit.max] > self._now_ms - limit.period_ms
 
-    def add(self, customer: bytes) -> None:
-        times = self._current.get(customer, b"") + self._now
-        self._current[customer] = self.changed[customer] = times[-_KEPT_CONTACT_BYTES:]
+    def changed(self) -> dict[bytes, bytes]:
+        now, before = self._now, self._current.get
+        return {
+            customer: (before(customer, b"") + now * offers)[-_KEPT_CONTACT_BYTES:]
+            for customer, offers in self.added.items()
+            if offers
+        }
 
 
 class Changes:

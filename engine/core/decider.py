@@ -49,7 +49,7 @@ class Decider:
             self._refresh()
         snapshots, control_share = self._snapshots, self.catalogue.settings.control_share
         decisions: list[Decision] = []
-        waiting: dict[tuple[Snapshot, bool, bool], list[int]] = {}
+        waiting: dict[tuple[Snapshot, bool, bool | None], list[int]] = defaultdict(list)
         request: Any
         for request in requests:
             control = control_share > 0 and in_control(request.customer_id, control_share)
@@ -69,7 +69,7 @@ class Decider:
                 offers = stock.ready.pop()
             else:
                 offers = []
-                waiting.setdefault((snapshot, control, bool(request.explain)), []).append(len(decisions))
+                waiting[snapshot, control, request.explain].append(len(decisions))
             decisions.append(
                 Decision(
                     request.request_id,

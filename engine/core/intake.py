@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from engine.core import codec, limits
-from engine.core.arrays import Ints, Table, hashes
+from engine.core.arrays import Ints, Table, hashes, paired
 from engine.core.catalogue import Catalogue
 from engine.core.messages import GROUPS, OUTCOMES, Impression, Response
 from engine.core.refusals import Refusal, Refused
@@ -37,9 +37,6 @@ ROW = np.dtype(
 _CHUNK = 2_500
 """Events decoded at a time: few enough to stay in the processor's cache."""
 _SEED = 2
-_REQUEST_FACTOR, _CUSTOMER_FACTOR = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
-"""An id is a weighted sum of its parts' hashes. Seeds would not keep the parts apart: under nearby seeds, xxh3
-maps short texts onto each other."""
 
 
 class Rows(NamedTuple):
@@ -82,9 +79,7 @@ def _read(kind: Kind, values: Sequence[bytes], arrivals_ms: Ints, catalogue: Cat
         rows["group"], rows["score"] = NO_GROUP, NO_SCORE
     customers = hashes([event.customer_id for event in events], _SEED)
     rows["customer"] = customers[:, 0] >> np.uint64(48)
-    ids = (
-        customers * _CUSTOMER_FACTOR + hashes([event.request_id for event in events], _SEED) * _REQUEST_FACTOR
-    )
+    ids = paired(hashes([event.request_id for event in events], _SEED), customers)
 
     refusals = decoded.refusals + [cause.at(int(items[row])) for row, cause in refused.items()]
     if refused:

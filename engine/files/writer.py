@@ -11,13 +11,14 @@ from typing import Literal
 
 import msgspec
 
-from engine.files.scratch import literal, scratch
+from engine.files.scratch import Scratch, literal, scratch
 from engine.files.table import FORMULA
 
 Kind = Literal["VARCHAR", "BIGINT", "DOUBLE"]
 Rows = Sequence[Mapping[str, object] | msgspec.Struct]
 
 _FORMATS = {".csv": "FORMAT csv", ".csv.gz": "FORMAT csv, COMPRESSION gzip", ".parquet": "FORMAT parquet"}
+_PART_BYTES = 4 << 20
 
 
 def is_table(path: Path) -> bool:
@@ -34,13 +35,46 @@ def table_writer(path: Path, columns: Mapping[str, Kind]) -> Iterator[Callable[[
             f"cannot tell which format {path} should have: end its name in {', '.join(_FORMATS)}"
         )
     with replacing(path) as draft, scratch(memory_mb=200) as space:
-        rows_path, encode = space.folder / "rows.jsonl", msgspec.json.Encoder().encode_lines
-        with rows_path.open("wb") as rows:
-            yield lambda batch: rows.write(encode(batch))
-        texts = [name for name, kind in columns.items() if kind == "VARCHAR" and "csv" in options]
-        cells = [_defused(f'"{name}"') if name in texts else f'"{name}"' for name in columns]
-        read = f"read_json({literal(rows_path)}, format = 'newline_delimited', columns = {dict(columns)})"
-        space.db.execute(f"COPY (SELECT {', '.join(cells)} FROM {read}) TO {literal(draft)} ({options})")
+        parts = _Parts(space, columns, options)
+        yield parts.add
+        parts.join(draft)
+
+
+class _Parts:
+    """Rows are converted while more are still coming, so that little is left to do at the end."""
+
+    def __init__(self, space: Scratch, columns: Mapping[str, Kind], options: str) -> None:
+        self._space, self._options, self._csv = space, options, "csv" in options
+        self._lines, self._paths = bytearray(), list[Path]()
+        texts = [name for name, kind in columns.items() if kind == "VARCHAR" and self._csv]
+        cells = ", ".join(_defused(f'"{name}"') if name in texts else f'"{name}"' for name in columns)
+        self._rows = space.folder / "rows.jsonl"
+        read = f"read_json({literal(self._rows)}, format = 'newline_delimited', columns = {dict(columns)})"
+        self._query = f"SELECT {cells} FROM {read}"
+
+    def add(self, rows: Rows) -> None:
+        self._lines += msgspec.json.Encoder().encode_lines(rows)
+        if len(self._lines) > _PART_BYTES:
+            self._convert()
+
+    def join(self, target: Path) -> None:
+        self._convert()
+        if not self._csv:
+            parts = ", ".join(map(literal, self._paths))
+            self._space.db.execute(
+                f"COPY (FROM read_parquet([{parts}])) TO {literal(target)} ({self._options})"
+            )
+            return
+        with target.open("wb") as whole:  # gzip files can be joined like this too
+            for path in self._paths:
+                whole.write(path.read_bytes())
+
+    def _convert(self) -> None:
+        self._rows.write_bytes(self._lines)
+        self._lines.clear()
+        options = self._options + (", HEADER false" if self._csv and self._paths else "")
+        self._paths.append(self._space.folder / f"part-{len(self._paths)}")
+        self._space.db.execute(f"COPY ({self._query}) TO {literal(self._paths[-1])} ({options})")
 
 
 @contextmanager

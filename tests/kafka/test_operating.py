@@ -151,7 +151,9 @@ def test_a_stuck_worker_exits(fresh, tmp_path, role, hang):
         "partitions": 1,
         "journal_partitions": 1,
     }
-    worker = LocalWorker(fresh.bootstrap_server, fresh.prefix, tmp_path / "worker", **settings).start(wait=False)
+    worker = LocalWorker(fresh.bootstrap_server, fresh.prefix, tmp_path / "worker", **settings).start(
+        wait=False
+    )
     try:
         assert worker.process.wait(100) == 1 and worker.events("stuck")
     finally:
