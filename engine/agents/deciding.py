@@ -1,7 +1,7 @@
 """What every process that decides needs: a current decider, and the metrics of its decisions."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,8 +24,17 @@ class Deciding:
         return self._decider
 
 
-def count(decisions: Sequence[Decision], path: str, oldest_ms: int) -> None:
-    metrics.DECISIONS.labels(path).inc(len(decisions))
-    metrics.LATENCY.labels(path).observe(max(now_ms() - oldest_ms, 0) / 1000)
-    for reason, empty in Counter([decision.reason for decision in decisions if not decision.actions]).items():
-        metrics.EMPTY_DECISIONS.labels(reason).inc(empty)
+def counter(decisions: Sequence[Decision], path: str, oldest_ms: int) -> Callable[[], None]:
+    """What adds these decisions to the metrics, to be called once they are committed."""
+    made, repeats = len(decisions), sum([decision.repeat for decision in decisions])
+    empty = Counter([decision.reason for decision in decisions if not decision.actions])
+
+    def count() -> None:
+        metrics.DECISIONS.labels(path).inc(made)
+        metrics.LATENCY.labels(path).observe(max(now_ms() - oldest_ms, 0) / 1000)
+        if repeats:
+            metrics.REPEATS.labels("decision").inc(repeats)
+        for reason, number in empty.items():
+            metrics.EMPTY_DECISIONS.labels(reason).inc(number)
+
+    return count

@@ -9,7 +9,7 @@ from typing import Any
 
 from confluent_kafka import Message
 
-from engine.agents.deciding import Deciding, count
+from engine.agents.deciding import Deciding, counter
 from engine.agents.host import Host
 from engine.clock import now_ms
 from engine.core.decider import Decider
@@ -53,7 +53,7 @@ class DecisionAgent:
             decisions, output = self._answer(decider, inbound, sources, refused)
             commit(messages[start:stop], *parcels, *output)
             if decisions:
-                count(decisions, "inbound", messages[start].timestamp()[1])
+                counter(decisions, "inbound", messages[start].timestamp()[1])()
             start = stop
 
     def lost(self, partition: Partition, offsets: range) -> Records:

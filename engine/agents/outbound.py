@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from engine.agents.deciding import Deciding, count
+from engine.agents.deciding import Deciding, counter
 from engine.agents.dry_run import DryRun
 from engine.agents.host import Host
 from engine.agents.outbound_log import OutboundLog
@@ -22,7 +22,6 @@ from engine.kafka.formats import BudgetRecord, Parcel, Reply, pack, unpack
 from engine.kafka.parcels import decision_records
 from engine.kafka.writer import Records, Transactor
 from engine.streaming.agent import Agent, Batch, blocking
-from engine.worker import metrics
 
 _TIDY_S = 10
 _REPLY_BYTES = 100_000
@@ -63,6 +62,7 @@ class OutboundAgent(Agent):
                 taken, requests = self._next_together([parcel for parcel, _ in parcels])
                 position, parcels = parcels[len(taken) - 1][1], parcels[len(taken) :]
                 commit = (self._rehearse if taken[0].dry_run else self._decide)(taken, requests, position)
+                del requests  # the fewer objects are alive, the better the next ones fit the cache
                 if committing:
                     await committing
                 # The next parcel is decided while Kafka takes this one.
@@ -118,11 +118,11 @@ class OutboundAgent(Agent):
             output.append(
                 Records("budgets", [pack(BudgetRecord(), use) for use in uses.values()], list(uses))
             )
+        count = counter(decisions, "outbound", parcels[0].arrivals_ms[0])
 
         async def commit() -> None:
             await log.commit(position, writes, *output)
-            count(decisions, "outbound", parcels[0].arrivals_ms[0])
-            metrics.REPEATS.labels("decision").inc(sum([decision.repeat for decision in decisions]))
+            count()
 
         return commit
 

@@ -1,5 +1,6 @@
 """The `engine` command."""
 
+import gc
 import sys
 
 import typer
@@ -48,6 +49,7 @@ app.command()(evaluate.evaluate)
 
 
 def main() -> None:
+    gc.set_threshold(200_000, 20, 20)  # batches make many short-lived objects, and no cycles
     try:
         app()
     except (ValueError, OSError, EngineError) as error:

@@ -25,7 +25,7 @@ OFFER_COLUMNS: dict[str, Kind] = {
 }
 
 _SCORE = re.compile(r"scores?(\s*[.:]\s*|[_ -])(.+)", re.IGNORECASE | re.DOTALL)
-_BATCH_CELLS = 200_000
+_BATCH_CELLS = 80_000
 
 
 class OfferRow(msgspec.Struct, omit_defaults=True, gc=False):
@@ -101,7 +101,7 @@ class Customers:
         for name, parts in (("attributes", self._attributes), ("scores", self._scores)):
             fields |= {name: json_object(parts)} if parts else {}
         query = f"""SELECT encode({json_object(fields)}::VARCHAR)
-            FROM (FROM cells ORDER BY md5_number_lower({request_id}), {customer})"""
+            FROM (FROM cells ORDER BY md5_number({request_id}))"""
         size = max(1, _BATCH_CELLS // max(20, 5 * limit + len(self._attributes) + len(self._scores)))
         return ([value for (value,) in rows] for rows in self._table.batches(query, size))
 

@@ -20,7 +20,7 @@ from engine.kafka.writer import Records, Writer
 _decode = msgspec.json.Decoder(Decision).decode
 
 _IDLE_S = 0.25
-_PARCELS_AHEAD = 6
+_PARCELS_AHEAD = 10
 
 Checked = tuple[Sequence[bytes], Sequence[Request], int]
 """Requests as JSON, the same requests as read, and the time at which they were checked."""

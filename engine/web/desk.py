@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from engine.agents.deciding import count
+from engine.agents.deciding import counter
 from engine.client import Client
 from engine.clock import now_ms
 from engine.core.intake import Kind, read_events
@@ -135,5 +135,5 @@ class Desk:
     def _logged(self, decisions: list[Decision], arrival_ms: int) -> list[bytes]:
         values = encode_decisions(decisions)
         self.log.add(decisions, values)
-        count(decisions, "http", arrival_ms)
+        counter(decisions, "http", arrival_ms)()
         return values

@@ -137,6 +137,7 @@ def _options() -> rocksdict.Options:
     options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_memtable_whole_key_filtering(True)
     options.set_allow_concurrent_memtable_write(False)
+    options.set_level_zero_file_num_compaction_trigger(8)
     options.set_target_file_size_base(32 * _MB)
     options.set_level_compaction_dynamic_level_bytes(True)
     options.set_keep_log_file_num(2)

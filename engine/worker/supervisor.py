@@ -130,8 +130,6 @@ def _child(job: Job, prepared: Event, lifeline: tuple[int, int]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=die_with_parent, daemon=True).start()
     structlog.contextvars.bind_contextvars(role=multiprocessing.current_process().name)
-    # Batches make many short-lived objects and no cycles; threads hand over often and briefly.
-    gc.set_threshold(200_000, 20, 20)
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.001)  # threads hand over often and briefly
     prepared.wait()
     uvloop.run(main())

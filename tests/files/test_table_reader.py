@@ -156,3 +156,12 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         write([{"id": "1"}])
         raise KeyboardInterrupt
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("t.csv", "old")]
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.parquet"])
+def test_a_table_that_is_written_in_parts_is_whole_and_in_order(tmp_path, name):
+    ids = [f"{number:0200}" for number in range(50_000)]
+    with table_writer(tmp_path / name, {"id": "VARCHAR"}) as write:
+        for start in range(0, len(ids), 5_000):
+            write([{"id": text} for text in ids[start : start + 5_000]])
+    assert read(tmp_path / name, {"id": cells.identifier}) == [(text,) for text in ids]
