@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.harness import ENGINE, Bench, Contender, Row, RunningEngine, WrongAnswer
 from benchmarks.traffic import action_names, catalogue, requests, response_rates
+from engine.clock import now_ms
 from engine.kafka.reader import read_all
 
 REQUESTS = 1_000_000
@@ -56,11 +57,13 @@ def taught_engine(bench: Bench, actions: list[dict]) -> Iterator[RunningEngine]:
     with bench.engine() as engine:
         engine.client.put_actions(actions)
         for_each = zip(action_names(len(actions)), _positives(len(actions)), strict=True)
+        shown_ms = now_ms()
         log = [
             {
                 "request_id": n,
                 "customer_id": n,
                 "action_id": name,
+                "time": shown_ms,
                 "outcome": ("negative", "positive")[n < liked],
             }
             for name, liked in for_each

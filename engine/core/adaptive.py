@@ -63,7 +63,7 @@ def adapted(past: Past, ripe: Ripeness, own: Gamma, channels: Channels) -> Adapt
     weights = 1 / (noise + ripe.doubt * np.maximum(trials * rate, past.positives))
     seen = Gamma(past.positives * weights, trials * weights)
     priors = [Gamma(*np.divide(prior, noise)) for prior in (start, with_own(own, outlying(usual)), usual)]
-    posterior = follow(past.shown, seen, Priors(*priors), channels)
+    posterior = follow(past, seen, Priors(*priors), channels)
     # A silence proves no change, but it is not nothing: it counts as it would under `thompson`.
     posterior = posterior._replace(rates=posterior.rates / (1 + ripe.silent / (ripened + start.trials)))
 
@@ -123,4 +123,4 @@ def _score_scale(past: Past, ripe: Ripeness, weights: Floats, channels: Channels
     observed, expected = (channels.total(table.sum(axis=0)) for table in seen)
     strength = np.full_like(observed, _SCORE_POSITIVES)
     usual = Gamma(strength, strength * (expected + strength) / (observed + strength))
-    return np.where(expected > 0, follow(past.shown, seen, Priors(usual, usual, usual), channels).mean, 1.0)
+    return np.where(expected > 0, follow(past, seen, Priors(usual, usual, usual), channels).mean, 1.0)

@@ -16,6 +16,7 @@ import numpy as np
 from engine.core.adaptive_channels import Channels
 from engine.core.adaptive_prior import Gamma, log_likelihood, normalised
 from engine.core.arrays import Floats
+from engine.core.history import Past
 
 _STEPS = 16
 _FAST_POSITIVES, _SLOW_POSITIVES = 200, 1_700
@@ -61,9 +62,9 @@ class Mixture(NamedTuple):
         return variance
 
 
-def follow(shown: Floats, seen: Gamma, priors: Priors, channels: Channels) -> Mixture:
-    """`shown` and `seen` are bucket by action."""
-    shown, positives, trials = _in_steps(channels, shown, *seen)
+def follow(past: Past, seen: Gamma, priors: Priors, channels: Channels) -> Mixture:
+    """`seen` is bucket by action."""
+    shown, positives, trials = _in_steps(channels, past, *seen)
     widths = channels.total(shown) / np.maximum(channels.total(shown.sum(axis=0)), 1)
     # From the middle of each step to that of the next, or to now. Nothing ages before it is first shown.
     gaps = widths / 2
@@ -85,9 +86,11 @@ def follow(shown: Floats, seen: Gamma, priors: Priors, channels: Channels) -> Mi
     return Mixture(chances, positives / trials, trials, pace)
 
 
-def _in_steps(channels: Channels, shown: Floats, positives: Floats, trials: Floats) -> list[Floats]:
+def _in_steps(channels: Channels, past: Past, positives: Floats, trials: Floats) -> list[Floats]:
     """The buckets, merged for each channel into a few steps whose traffic shrinks geometrically towards now."""
+    shown = past.shown
     since = np.cumsum(channels.sum(shown)[::-1], axis=0)[::-1]
+    since[past.burst] = since[past.burst][:1]
     total = np.maximum(since[0], 1)
     finest = total * np.minimum(3 / (channels.sum(positives.sum(axis=0)) + 1e-9), 0.5)
     log_ratio = np.maximum(np.log(total / finest) / (_STEPS - 1), 0.25)

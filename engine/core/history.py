@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.arrays import NEVER, Floats, Ints, Table, grown
+from engine.core.arrays import NEVER, Floats, Ints, Mask, Table, grown
 from engine.core.catalogue import Catalogue
 from engine.core.intake import POSITIVE
 
 _FINEST_BITS = 3
 """The narrowest bucket is 8 ms."""
+_BURST_MS = 1_000
 _PER_WIDTH = 2
 """The most buckets of one width."""
 _BUCKETS = 42 * _PER_WIDTH
@@ -42,6 +43,8 @@ class Past(NamedTuple):
     """Positives, delay bin by action."""
     answered_ms: Ints
     """By action, the time of the latest positive."""
+    burst: Mask
+    """The newest buckets, if they came in one go after a pause. Their order is a batch's, not the world's."""
 
 
 class History:
@@ -98,7 +101,7 @@ class History:
         delays = np.maximum(self._delays.take(slots, axis=1), 0.0)
         mean_ms = np.clip(times_ms / np.maximum(shown, 1), first_ms[:, None], last_ms[:, None])
         tables = mean_ms, shown, np.minimum(positives, shown), scores, scored_positives, delays
-        return Past(first_ms, last_ms, *tables, self._answered_ms[slots])
+        return Past(first_ms, last_ms, *tables, self._answered_ms[slots], _burst(first_ms, last_ms))
 
     def dump(self) -> dict[str, NDArray[Any]]:
         used = self._used()
@@ -147,6 +150,12 @@ class History:
                 self._first_ms[new] = min(self._first_ms[new], self._first_ms[old])
                 self._last_ms[new] = self._last_ms[old]
                 self._sums[old], self._first_ms[old], self._last_ms[old] = 0, NEVER, -1
+
+
+def _burst(first_ms: Ints, last_ms: Ints) -> Mask:
+    recent: Mask = first_ms > last_ms[-1] - _BURST_MS
+    paused = last_ms[~recent].max(initial=-_BURST_MS) <= first_ms[recent].min(initial=NEVER) - _BURST_MS
+    return recent if paused else np.zeros_like(recent)
 
 
 def _buckets(times_ms: Ints, latest_ms: int) -> Ints:

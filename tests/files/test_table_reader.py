@@ -40,7 +40,7 @@ def column(tmp_path, reading, texts, separator=";", **spelling):
 
 SAVED = {
     "clean": CLEAN,
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "decimal commas": EUROPEAN,
     "thousands": EUROPEAN.replace("1234,", "1.234,"),
     "tabs, as Excel's Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
@@ -79,7 +79,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, way):
         (CLEAN.replace("town", "city"), "no column 'town'; its columns are 'customer_id', 'city', 'spend'"),
         ("customer_id,town,spend,spend\n1,a,2,3\n", "more than one column is named 'spend'"),
         ("\n", "is empty"),
-        (gzip.compress(CLEAN.encode())[:-12], "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged gzip"),
         (b"PK\x03\x04", "save the sheet as CSV"),
         (b"PAR1 cut off", "cannot be read as a table"),
     ],

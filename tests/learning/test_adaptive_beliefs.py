@@ -229,3 +229,14 @@ def test_beliefs_are_always_usable(traffic, positives, negatives):
         assert (np.isfinite(learner[field]) & (learner[field] > 0)).all()
     ordered = np.array([np.zeros(3), learner["low"], learner["propensity"], learner["high"], np.ones(3)])
     assert (np.diff(ordered, axis=0) >= 0).all()
+
+
+def test_the_order_within_a_burst_is_not_taken_for_drift():
+    rates = np.linspace(0.02, 0.15, 20)
+    learner = Learner(["w"] * len(rates))
+    for slot, rate in enumerate(rates):  # a log sorted by action, and then by outcome
+        for share, outcome in ((rate, 1), (1 - rate, 0)):
+            learner.show(np.eye(len(rates), dtype=int)[slot] * round(2_000 * share), outcome, others=NEGATIVE)
+            learner.wait(20)
+    learner.wait(HOUR)
+    assert learner["propensity"] == pytest.approx(rates, abs=0.01)
