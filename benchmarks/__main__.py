@@ -36,6 +36,7 @@ CASES = {
         recovery.failover,  # last, since it restarts the broker
     )
 }
+_PROMPT_DELETION = {"log.segment.delete.delay.ms": 0, "log.retention.check.interval.ms": 5_000}
 
 
 def main() -> int:
@@ -44,9 +45,7 @@ def main() -> int:
     progress = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     with (
         tempfile.TemporaryDirectory(prefix="benchmarks-") as folder,
-        Broker(
-            Path(folder, "broker"), settings={"log.segment.delete.delay.ms": 0}, notify=progress.print
-        ) as broker,
+        Broker(Path(folder, "broker"), settings=_PROMPT_DELETION, notify=progress.print) as broker,
     ):
         bench = Bench(broker, Path(folder), options.scale, options.peers, shlex.split(options.engine))
         for name in options.cases or CASES:

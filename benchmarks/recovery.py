@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from benchmarks.count import IDS, check, engine_counts
 from benchmarks.decide import check_one_each
@@ -84,6 +85,7 @@ def growth(bench: Bench) -> Iterator[Row]:
     seconds, ids, sizes = bench.scaled(150, least=45), bench.scaled(_STEADY_IDS), []
     with bench.engine(grace="5s") as engine:
         engine.client.put_actions(catalogue(100, response_window="5s"))
+        _shrink_segments(engine)
         producer, started = engine.producer(), time.monotonic()
         for second in range(seconds):
             engine.send(producer, Events(ids, style=Style(times=None), seed=second).chunks())
@@ -103,8 +105,15 @@ def _stop_s(worker: LocalWorker) -> float:
     return time.monotonic() - started
 
 
+def _shrink_segments(engine: RunningEngine) -> None:
+    """Time is scaled down here, so the segments in which Kafka frees its disk are too."""
+    entry = ConfigEntry("segment.bytes", str(8 << 20), incremental_operation=AlterConfigOpType.SET)
+    for topic in ("journal", "entries"):
+        resource = ConfigResource("topic", engine.cluster.name(topic), incremental_configs=[entry])
+        engine.cluster.admin.incremental_alter_configs([resource])[resource].result()
+
+
 def _sizes(bench: Bench, engine: RunningEngine) -> dict[tuple[str, str], float]:
-    """Kafka frees a trimmed topic's disk only in whole segments, so its records are counted as well."""
     cluster = engine.cluster
     sizes = {("worker's disk", "MB"): _megabytes(engine.worker.data_dir, "**/*")}
     for topic in ("journal", "entries"):

@@ -16,7 +16,6 @@ from engine.core.lift import Lift
 from engine.core.maturity import reach_cap
 from engine.core.messages import Belief, Decision, ReachCap, Request
 from engine.core.refusals import BadItem
-from engine.core.requests import read_requests
 from engine.core.settings import Settings
 from engine.interface import Interface
 from engine.kafka import exchange, topics
@@ -108,17 +107,9 @@ class Client(Interface):
         Yields each batch's decisions, in order, and keeps a few batches under way. A dry run sees the real
         budgets and contacts, and its own, but commits nothing.
         """
-
-        def checked(values: Sequence[bytes]) -> exchange.Checked:
-            now_ms = self._now_ms()
-            read = read_requests(values, [now_ms] * len(values))
-            if read.refusals:
-                raise BadItem("requests", read.refusals)
-            return values, read.messages, now_ms
-
         with explained():
             yield from exchange.stream(
-                self.cluster, self.writer, self._catalogue(), map(checked, batches), dry_run, self.timeout
+                self.cluster, self.writer, self._catalogue(), batches, dry_run, self.timeout
             )
 
     def close(self) -> None:

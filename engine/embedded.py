@@ -24,6 +24,8 @@ from engine.interface import Interface
 
 _TICK_MS = 1_000
 """How far the clock may move before a decision waits for windows to close."""
+_NEWS_SHARE, _NEWS_EVENTS = 0.01, 500
+"""A decision waits for new events to be learned once they are this share of all, or this many."""
 _WAITING_BYTES = 8 << 20
 
 
@@ -44,7 +46,7 @@ class Engine(Interface):
         self._tally = Tally()
         self._beliefs = Beliefs()
         self._learned_version = -1
-        self._learned_ms = 0
+        self._learned_ms = self._learned_events = self._events = 0
         self._decider = Decider(self._known, np.random.default_rng(seed))
         self._committed = DictMemory()
         self._commitments = Commitments(self._committed)
@@ -56,7 +58,7 @@ class Engine(Interface):
 
     def sync(self, timeout: float | None = None) -> None:
         with self._lock:
-            self._learn(self._now_ms(), tick_ms=1)
+            self._learn(self._now_ms(), tick_ms=1, news=0)
 
     def beliefs(self) -> dict[str, Belief]:
         with self._lock:
@@ -90,7 +92,7 @@ class Engine(Interface):
 
     def _decide(self, values: list[bytes], requests: list[Request], now_ms: int) -> list[Decision]:
         with self._lock:
-            self._learn(now_ms, _TICK_MS)
+            self._learn(now_ms, _TICK_MS, min(self._events * _NEWS_SHARE, _NEWS_EVENTS))
             decisions, writes = self._commitments.decide(self._decider, requests, now_ms)
             if writes:
                 self._committed.write(writes)
@@ -102,7 +104,7 @@ class Engine(Interface):
             if now_ms >= self._tally.now_ms + _TICK_MS or len(self._waiting) > _WAITING_BYTES:
                 self._count(now_ms)
             self._waiting += rows.data
-            self._learned_version = -1
+            self._events += len(rows)
 
     def _count(self, now_ms: int) -> None:
         if self._waiting:
@@ -113,13 +115,18 @@ class Engine(Interface):
         self._tally.advance(now_ms)
         self._ids.forget(now_ms)
 
-    def _learn(self, now_ms: int, tick_ms: int) -> None:
-        if self._learned_version == self._known.version and now_ms < self._learned_ms + tick_ms:
+    def _learn(self, now_ms: int, tick_ms: int, news: float) -> None:
+        recent = now_ms < self._learned_ms + tick_ms and self._events - self._learned_events <= news
+        if recent and self._learned_version == self._known.version:
             return
         self._count(now_ms)
         changed = self._beliefs.refresh(self._tally, self._known)
         self._decider.update(changed, [self._reach_cap(belief) for belief in changed])
-        self._learned_version, self._learned_ms = self._known.version, now_ms
+        self._learned_version, self._learned_ms, self._learned_events = (
+            self._known.version,
+            now_ms,
+            self._events,
+        )
 
     def _reach_cap(self, belief: Belief) -> ReachCap:
         action = self._known.actions[self._known.slots[belief.action_id]]

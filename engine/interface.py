@@ -15,7 +15,7 @@ from engine.core.intake import Kind, read_events
 from engine.core.lift import Lift
 from engine.core.messages import Action, Belief, Decision, Id, Impression, ReachCap, Request, Response
 from engine.core.refusals import BadItem
-from engine.core.requests import read_requests
+from engine.core.requests import checked_requests
 from engine.core.settings import Settings
 
 Fields = Mapping[str, Any]
@@ -52,10 +52,7 @@ class Interface(ABC):
     def decide(self, requests: Iterable[Request | Fields]) -> list[Decision]:
         """One decision for each request, in the same order. Outbound decisions are commitments."""
         values, now_ms = codec.encode_items("requests", requests), self._now_ms()
-        read = read_requests(values, [now_ms] * len(values))
-        if read.refusals:
-            raise BadItem("requests", read.refusals)
-        return self._decide(values, read.messages, now_ms)
+        return self._decide(values, checked_requests(values, now_ms), now_ms)
 
     def record_impressions(self, impressions: Iterable[Impression | Fields]) -> None:
         self._check_and_record("impressions", impressions)

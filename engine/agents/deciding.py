@@ -20,7 +20,9 @@ class Deciding:
         self._decider = Decider(mirror.catalogue, np.random.default_rng())
 
     def current(self) -> Decider:
-        self._decider.update(self._mirror.beliefs.changes(), self._mirror.reach_caps.changes())
+        beliefs, caps = self._mirror.beliefs, self._mirror.reach_caps
+        if beliefs.unread or caps.unread:
+            self._decider.update(beliefs.changes(), caps.changes())
         return self._decider
 
 

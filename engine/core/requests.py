@@ -8,7 +8,7 @@ import msgspec
 
 from engine.core import codec, limits
 from engine.core.messages import Decision, Id, Request
-from engine.core.refusals import Refusal, Refused
+from engine.core.refusals import BadItem, Refusal, Refused
 from engine.core.times import event_time_ms, instant_ms
 
 _INTEGER_IDS = range(1 - 10 ** (limits.ID_LENGTH - 1), 10**limits.ID_LENGTH)
@@ -47,6 +47,14 @@ def read_requests(values: Sequence[bytes], arrivals_ms: Sequence[int]) -> codec.
         [item for item in decoded.items if item not in refused],
         sorted(decoded.refusals + [cause.at(item) for item, cause in refused.items()]),
     )
+
+
+def checked_requests(values: Sequence[bytes], now_ms: int) -> list[Request]:
+    """For a caller who can be told at once: a bad one raises."""
+    read = read_requests(values, [now_ms] * len(values))
+    if read.refusals:
+        raise BadItem("requests", read.refusals)
+    return read.messages
 
 
 def refusal_decision(value: bytes, refusal: Refusal, now_ms: int) -> Decision | None:

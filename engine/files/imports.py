@@ -5,8 +5,8 @@ from collections.abc import Callable
 import msgspec
 
 from engine.files.history import History
-from engine.kafka.cluster import Cluster, Partition
-from engine.kafka.reader import Reader
+from engine.kafka.cluster import Cluster
+from engine.kafka.reader import read_all
 from engine.kafka.writer import Records, Transactor
 
 _TOPICS = ("impressions", "responses", "imports")
@@ -38,12 +38,8 @@ def send_history(cluster: Cluster, history: History, advance: Callable[[int], ob
 
 
 def _done(cluster: Cluster, digest: str) -> dict[str, int]:
-    ends = cluster.offsets([Partition("imports")], "end")
-    with Reader.of(cluster, "imports", from_start=True) as reader:
-        marks = (
-            msgspec.json.decode(message.value() or b"", type=_Progress)
-            for messages in reader.until(ends, patience_s=30)
-            for message in messages
-            if (message.key() or b"").startswith(digest.encode())
-        )
-        return {mark.action_id: mark.rows for mark in marks}
+    own = (
+        m for m in read_all(cluster, "imports", edge="end") if (m.key() or b"").startswith(digest.encode())
+    )
+    marks = (msgspec.json.decode(message.value() or b"", type=_Progress) for message in own)
+    return {mark.action_id: mark.rows for mark in marks}

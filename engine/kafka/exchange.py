@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
+from engine.clock import now_ms
 from engine.core.catalogue import Catalogue
 from engine.core.messages import Decision, Request
 from engine.core.portions import portions
+from engine.core.requests import checked_requests
 from engine.errors import EngineError
 from engine.kafka.cluster import Cluster
 from engine.kafka.formats import Parcel, Reply, pack, unpack
@@ -21,9 +23,6 @@ _decode = msgspec.json.Decoder(Decision).decode
 
 _IDLE_S = 0.25
 _PARCELS_AHEAD = 10
-
-Checked = tuple[Sequence[bytes], Sequence[Request], int]
-"""Requests as JSON, the same requests as read, and the time at which they were checked."""
 
 
 class Exchange:
@@ -74,7 +73,7 @@ def stream(
     cluster: Cluster,
     writer: Writer,
     catalogue: Catalogue,
-    batches: Iterable[Checked],
+    batches: Iterable[Sequence[bytes]],
     dry_run: bool,
     timeout_s: float,
 ) -> Iterator[list[Decision]]:
@@ -106,7 +105,8 @@ def stream(
                 decisions.clear()
 
     with Reader.of(cluster, "replies", from_start=False) as reader:
-        for values, requests, checked_ms in batches:
+        for values in batches:
+            requests = checked_requests(values, checked_ms := now_ms())
             channels = {str(request.channel) for request in requests}
             if len(channels) > 1:
                 raise ValueError("the requests of one batch must all be for the same channel")

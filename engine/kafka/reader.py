@@ -6,8 +6,10 @@ from typing import Self
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 
-from engine.kafka.cluster import REQUEST_S, Cluster, Partition
+from engine.kafka.cluster import REQUEST_S, Cluster, Edge, Partition
 
+_PATIENCE_S = 22
+"""Longer than a dead writer's transaction stays open: its 10 s, and 10 s until the broker looks."""
 _FATAL = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._FATAL)
 
 
@@ -72,13 +74,13 @@ class Reader:
             self._positions[partition] = max(self._positions[partition], at.offset)
         return {p: ends[p] - self._positions[p] for p in unsure if self._positions[p] < ends[p]}
 
-    def until(self, ends: Mapping[Partition, int], patience_s: float = 15) -> Iterator[list[Message]]:
+    def until(self, ends: Mapping[Partition, int]) -> Iterator[list[Message]]:
         """Batches of records, up to the ends and perhaps beyond."""
-        deadline = time.monotonic() + patience_s
+        deadline = time.monotonic() + _PATIENCE_S
         while left := self.behind(ends):
             if messages := self.poll(0.01):
                 yield messages
-                deadline = time.monotonic() + patience_s
+                deadline = time.monotonic() + _PATIENCE_S
             elif time.monotonic() > deadline:
                 names = ", ".join(self._cluster.name(str(partition)) for partition in left)
                 raise TimeoutError(
@@ -103,10 +105,15 @@ def arrived(consumer: Consumer, wait_s: float, most: int) -> list[Message]:
     return messages
 
 
-def read_all(cluster: Cluster, *topics: str, last: int | None = None) -> Iterator[Message]:
-    """Every committed record that the topics hold now, or those in the `last` offsets of each partition."""
+def read_all(
+    cluster: Cluster, *topics: str, last: int | None = None, edge: Edge = "stable"
+) -> Iterator[Message]:
+    """Every committed record that the topics hold now, or those in the `last` offsets of each partition.
+
+    With the `end` edge, it waits for open transactions to end.
+    """
     partitions = cluster.partitions(*topics)
-    starts, ends = cluster.offsets(partitions, "start"), cluster.offsets(partitions, "stable")
+    starts, ends = cluster.offsets(partitions, "start"), cluster.offsets(partitions, edge)
     if last is not None:
         starts = {partition: max(start, ends[partition] - last) for partition, start in starts.items()}
     with Reader(cluster, starts) as reader:

@@ -51,16 +51,21 @@ class Writer:
         self._producer = cluster.client(Producer, self._settings)
 
     def send(self, *batches: Records) -> None:
+        if errors := self.deliver(*batches, patience_s=self._write_s + 2):
+            raise KafkaException(errors[0])
+
+    def deliver(self, *batches: Records, patience_s: float = -1) -> list[KafkaError]:
+        """One error for each record that may not have been written. By default it waits for all."""
         producer, errors = self._producer, list[KafkaError]()
         try:
             self._produce(producer, batches, errors)
-            if producer.flush(self._write_s + 2):
-                errors.append(KafkaError(KafkaError._TIMED_OUT, "the broker did not acknowledge in time"))
-            if errors:
-                raise KafkaException(errors[0])
-        except KafkaException:
+            late = KafkaError(KafkaError._TIMED_OUT, "the broker did not acknowledge in time")
+            errors += [late] * producer.flush(patience_s)
+        except KafkaException as error:
+            errors = [error.args[0]] * sum(len(batch.values) for batch in batches)
+        if errors:
             self._producer = self._cluster.client(Producer, self._settings)  # some errors leave one useless
-            raise
+        return errors
 
     def _produce(
         self, producer: Producer, batches: Iterable[Records], errors: list[KafkaError] | None

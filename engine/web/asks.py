@@ -7,8 +7,7 @@ from typing import NamedTuple
 from engine.core.catalogue import Catalogue
 from engine.core.messages import Request
 from engine.core.portions import portions
-from engine.core.refusals import BadItem
-from engine.core.requests import read_requests
+from engine.core.requests import checked_requests
 
 
 class Ask(NamedTuple):
@@ -18,11 +17,7 @@ class Ask(NamedTuple):
 
     @classmethod
     def checked(cls, values: list[bytes], now_ms: int) -> "Ask":
-        arrivals_ms = [now_ms] * len(values)
-        read = read_requests(values, arrivals_ms)
-        if read.refusals:
-            raise BadItem("requests", read.refusals)
-        return cls(values, read.messages, arrivals_ms)
+        return cls(values, checked_requests(values, now_ms), [now_ms] * len(values))
 
     @classmethod
     def joined(cls, asks: Sequence["Ask"]) -> "Ask":

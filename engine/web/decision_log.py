@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Sequence
 
 import structlog
-from confluent_kafka import KafkaError, KafkaException, Producer
 from prometheus_client import Counter, Gauge
 
 from engine.core.messages import Decision
 from engine.kafka.cluster import Cluster
-from engine.kafka.writer import WRITE_S, Records, Writer
+from engine.kafka.writer import Records, Writer
 from engine.web import limits
 
 log = structlog.get_logger()
@@ -32,7 +31,8 @@ class DecisionLog:
 
     def __init__(self, cluster: Cluster) -> None:
         self._room_bytes = limits.LOG_BYTES
-        self._writer = _PatientWriter(cluster)
+        # It waits for the broker however long it takes: sending again could write a record twice.
+        self._writer = Writer(cluster, compression_type="lz4", message_timeout_ms=0)
         self._keys: list[str] = []
         self._values: list[bytes] = []
         self._any = asyncio.Event()
@@ -73,26 +73,6 @@ class DecisionLog:
     def _lose(self, count: int) -> None:
         self._unlogged += count
         _UNLOGGED.inc(count)
-
-
-class _PatientWriter(Writer):
-    """Waits for the broker however long it takes: giving up and sending again could write a record twice."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster, compression_type="lz4", message_timeout_ms=0)
-
-    def deliver(self, batch: Records) -> list[KafkaError]:
-        """One error for each record that Kafka refused."""
-        errors: list[KafkaError] = []
-        try:
-            self._produce(self._producer, [batch], errors)
-            while self._producer.flush(WRITE_S):
-                pass
-        except KafkaException as error:
-            errors = [error.args[0]] * len(batch.values)
-        if errors:
-            self._producer = self._cluster.client(Producer, self._settings)  # some errors leave one useless
-        return errors
 
 
 def _size(values: Sequence[bytes]) -> int:

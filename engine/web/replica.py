@@ -3,8 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-import numpy as np
-
+from engine.agents.deciding import Deciding
 from engine.core.decider import Decider
 from engine.core.messages import Belief, ReachCap
 from engine.kafka.cluster import Cluster
@@ -26,15 +25,12 @@ class Replica:
         """Grows whenever beliefs or caps are found to have changed."""
         self._mirror = Mirror(cluster, learned=True)
         self.catalogue = self._mirror.catch_up()
-        self._decider = Decider(self.catalogue, np.random.default_rng())
+        self._deciding = Deciding(self._mirror)
         self._ends = shared(lambda: blocking(cluster.offsets, self._mirror.partitions, "stable"))
 
     def decider(self) -> Decider:
-        beliefs, caps = self._mirror.beliefs, self._mirror.reach_caps
-        if beliefs.unread or caps.unread:
-            self._decider.update(beliefs.changes(), caps.changes())
-            self.updates += 1
-        return self._decider
+        self.updates += bool(self._mirror.beliefs.unread or self._mirror.reach_caps.unread)
+        return self._deciding.current()
 
     def learned(self) -> tuple[dict[str, Belief], dict[str, ReachCap]]:
         self.decider()  # the mirror tells of each change only once
