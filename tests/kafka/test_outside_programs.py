@@ -1,5 +1,6 @@
 """The contract as an outside program meets it: plain Kafka clients, and JSON."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -7,6 +8,8 @@ from collections import Counter
 
 import jgo
 import pytest
+from aiokafka import AIOKafkaProducer
+from aiokafka.record.util import calc_crc32c
 from confluent_kafka.admin import NewPartitions
 from outside import action, at_least, command, consume, event, now_ms, produce, producer, request, values
 from recount import counts_of
@@ -102,15 +105,27 @@ def test_every_codec_the_registry_frame_and_aborted_input(engine):
 
 
 def test_a_header_that_is_not_text_stops_nothing(engine):
+    async def send(topic, messages):
+        """No Python client writes such a name, so the batch is changed after it is built."""
+        async with AIOKafkaProducer(bootstrap_servers=engine.bootstrap_server) as raw:
+            batch = raw.create_batch()
+            for message, name in zip(messages, ["correlation", "spoilt", "correlation"], strict=True):
+                batch.append(
+                    key=None, value=json.dumps(message).encode(), timestamp=None, headers=[(name, b"x")]
+                )
+            built = bytearray(batch._build().replace(b"spoilt", b"\xff" * 6))
+            built[17:21] = calc_crc32c(bytes(built[21:])).to_bytes(4)
+            batch._build = lambda: bytes(built)
+            await (await raw.send_batch(batch, engine.topic(topic), partition=0))
+
     engine.put_actions([action("headers", "web-headers")])
-    batching = producer(engine, linger_ms=100)
-    for number, headers in enumerate([None, [(b"\xff\xfe", b"x")], None]):
-        batching.produce(
-            engine.topic("impressions"), json.dumps(event(number, "headers")), partition=0, headers=headers
-        )
-    assert batching.flush(30) == 0
+    asyncio.run(send("impressions", [event(number, "headers") for number in range(3)]))
+    asyncio.run(send("requests", [request(n, "web-headers") | {"request_id": "headers"} for n in range(3)]))
     engine.sync()
     assert engine.beliefs()["headers"].impressions == 3
+    assert len(decisions_for(engine, "headers", 3)) == 3
+    headers = [message.headers() for message in consume(engine, "decisions") if message.key() == b"headers"]
+    assert headers == [[("correlation", b"x")], None, [("correlation", b"x")]]
 
 
 def test_a_put_is_in_force_for_the_very_next_request(engine):
