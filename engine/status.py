@@ -16,7 +16,7 @@ from engine.core.maturity import reach_cap
 from engine.core.messages import Belief
 from engine.core.settings import Settings
 from engine.core.times import duration_ms
-from engine.kafka import dead_letters, topics
+from engine.kafka import dead_letters, groups, topics
 from engine.kafka.cluster import Cluster, explained
 
 _DAY_MS = 86_400_000
@@ -58,7 +58,7 @@ def status(client: Client) -> Status:
         decided = cluster.committed("decide", requests, stable=False)
         lag = dict.fromkeys(KINDS, 0) | lag_of(report, ends)
         lag["requests"] = sum(max(ends[partition] - decided[partition], 0) for partition in requests)
-        workers = {role: cluster.members(role) for role in get_args(Role)}
+        workers = groups.members(cluster, get_args(Role))
         letters = Counter(letter.reason for letter in dead_letters.read(cluster, last=_RECENT_LETTERS))
         age_ms = max(now_ms - report.watermark_ms, 0) if report and report.watermark_ms else None
 

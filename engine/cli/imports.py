@@ -7,7 +7,6 @@ from typer import Argument, Option, Typer
 
 from engine.cli.options import Json, client_of, connected, print_json, shown
 from engine.cli.tables import counted, note, print_table, progress, reads_file
-from engine.clock import now_ms
 
 if TYPE_CHECKING:
     from engine.config import Config
@@ -29,7 +28,7 @@ def history(config: "Config", file: File, json: Json = False) -> None:
     you have them, time, response_time, request_id, group and score. Bad rows are refused and reported, and
     the rest count. Run it again after an interruption, or at any later time: no row counts twice.
     """
-
+    from engine.clock import now_ms
     from engine.files.history import History
     from engine.files.imports import send_history
     from engine.kafka.cluster import explained

@@ -123,6 +123,13 @@ class Cluster:
         except KafkaException as error:
             raise EngineError("kafka_setting", error.args[0].str()) from None
 
+    def for_aiokafka(self) -> dict[str, Any]:
+        return {
+            "bootstrap_servers": [part.strip().rpartition("://")[2] for part in self.address.split(",")],
+            "client_id": self.settings.get("client.id", self.prefix),
+            **security.for_aiokafka(self.settings),
+        }
+
     def name(self, topic: str) -> str:
         return f"{self.prefix}.{topic}"
 
@@ -171,10 +178,6 @@ class Cluster:
 
     def group(self, role: str) -> str:
         return f"{self.prefix}.{role}"
-
-    def members(self, role: str) -> int:
-        [future] = self.admin.describe_consumer_groups([self.group(role)], request_timeout=REQUEST_S).values()
-        return len(future.result().members)
 
     def outsider(self, role: str) -> bytes:
         """Group metadata for committing offsets as no member of the group, which then checks nothing."""

@@ -9,7 +9,6 @@ import faust
 from faust.tables.manager import TableManager
 from faust.types import TP
 
-from engine.kafka import security
 from engine.kafka.cluster import Cluster, Partition
 from engine.streaming.agent import Agent
 from engine.streaming.lane import Lane
@@ -67,11 +66,7 @@ class App(faust.App):  # type: ignore[misc]
         self.cluster = cluster
         self.fetch_pace_s = 0.03 if role == "learn" else 0.004
         """The least time between two fetches. Without it, steady traffic is fetched a record at a time."""
-        self.connection = {
-            "bootstrap_servers": [part.strip().rpartition("://")[2] for part in cluster.address.split(",")],
-            "client_id": cluster.settings.get("client.id", cluster.prefix),
-            **security.for_aiokafka(cluster.settings),
-        }
+        self.connection = cluster.for_aiokafka()
         self.transport = Transport(self.conf.broker, self)
         self.lanes: dict[TP, Lane] = {}
         self.settled = asyncio.Event()

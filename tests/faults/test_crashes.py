@@ -13,6 +13,7 @@ from rig import Rig
 
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import EntriesHeader, pack, unpack
+from engine.kafka.groups import members
 
 
 @pytest.fixture
@@ -40,10 +41,14 @@ def test_workers_join_stall_die_and_leave(rig):
     rig.keeps_working()
 
     first.signal(signal.SIGSTOP)
-    rig.wait_for(lambda: rig.client.cluster.members("learn") == 2, "the stalled worker's session to end")
+    rig.wait_for(
+        lambda: members(rig.client.cluster, ["learn"])["learn"] == 2, "the stalled worker's session to end"
+    )
     rig.keeps_working()
     first.signal(signal.SIGCONT)
-    rig.wait_for(lambda: rig.client.cluster.members("learn") == 3, "the stalled worker to come back")
+    rig.wait_for(
+        lambda: members(rig.client.cluster, ["learn"])["learn"] == 3, "the stalled worker to come back"
+    )
     rig.keeps_working()
 
     assert second.stop() == 0

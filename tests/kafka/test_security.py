@@ -11,6 +11,7 @@ from engine.broker import HOST, Broker, free_port
 from engine.errors import EngineError
 from engine.kafka import security
 from engine.kafka.cluster import Cluster
+from engine.status import status
 from engine.testing.live import LiveEngine
 
 PASSWORD, WRONG = "correct-horse-battery", "wrong-tr0ub4dor"
@@ -81,6 +82,7 @@ def test_every_client_of_the_worker_connects(secured, tmp_path, way):
         engine.record_impressions([event(1)])
         engine.sync()
         assert engine.beliefs()["a"].impressions == 1
+        assert status(engine).ok
         assert PASSWORD not in engine.worker.log_file.read_text()
 
 
