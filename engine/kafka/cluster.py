@@ -215,7 +215,8 @@ class Cluster:
             futures = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_S)
             try:
                 found = {
-                    Partition(self.short(at.topic), at.partition): f.result() for at, f in futures.items()
+                    Partition(self.short(at.topic), at.partition): f.result(2 * REQUEST_S)
+                    for at, f in futures.items()
                 }
                 # When a broker goes away in mid-request, librdkafka can report success with no offset.
                 if any(answer.offset < least for answer in found.values()):

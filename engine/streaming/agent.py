@@ -108,6 +108,11 @@ class Agent(ABC):
         """Release local resources, without talking to Kafka."""
 
 
+def within(seconds: float, call: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    """`blocking`, for a caller that has a thread of its own."""
+    return _THREADS.submit(call, *args, **kwargs).result(seconds)
+
+
 async def blocking(call: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     """Run a Kafka call off the event loop. librdkafka can overstay its own timeouts, so it may be abandoned."""
     async with asyncio.timeout(_DEADLINE_S):

@@ -15,11 +15,14 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from engine.kafka.cluster import Cluster, Partition
 from engine.kafka.reader import arrived
-from engine.kafka.writer import Records, Transactor
+from engine.kafka.writer import WRITE_S, Records, Transactor
+from engine.streaming.agent import within
 from engine.streaming.place import RETRY_S, Place, deleted_after, note_retry
 
 _BATCH_RECORDS = 5_000
 _IDLE_S = 0.1
+_PATIENCE_S = WRITE_S + 2
+"""When a coordinator moves, librdkafka can wait for it for ever. By this time the transaction has lapsed."""
 _SETTINGS = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
@@ -114,17 +117,23 @@ class Relay:
         self._failures = 0
 
     def _take_over(self, owned: list[Partition]) -> None:
+        self._transactor, self._positions, deleted = within(_PATIENCE_S, self._fence, owned)
+        for partition, gone in deleted.items():
+            if gone:
+                self._advance({partition: gone.stop}, self._agent.lost(partition, gone))
+        self._consumer.assign([self.cluster.at(partition, at) for partition, at in self._positions.items()])
+        self._stale = False
+
+    def _fence(
+        self, owned: list[Partition]
+    ) -> tuple[Transactor, dict[Partition, int], dict[Partition, range]]:
         # A process writes under the name of its first partition. Taking all its partitions' names ends at once
         # whatever a dead worker left open, which would otherwise hold up readers until it timed out.
         with ThreadPoolExecutor(len(owned)) as threads:
             take = partial(Transactor, self.cluster, topics=self._agent.outputs)
-            self._transactor, *_ = threads.map(take, [f"{self._role}-{at.number}" for at in owned])
-        self._positions = self.cluster.committed(self._role, owned)
-        for partition in owned:
-            if gone := deleted_after(self.cluster, partition, self._positions[partition]):
-                self._advance({partition: gone.stop}, self._agent.lost(partition, gone))
-        self._consumer.assign([self.cluster.at(partition, at) for partition, at in self._positions.items()])
-        self._stale = False
+            transactor, *_ = threads.map(take, [f"{self._role}-{at.number}" for at in owned])
+        positions = self.cluster.committed(self._role, owned)
+        return transactor, positions, {p: deleted_after(self.cluster, p, at) for p, at in positions.items()}
 
     def _relay(self, messages: list[Message]) -> None:
         ends = {}
@@ -147,7 +156,7 @@ class Relay:
 
     def _advance(self, ends: dict[Partition, int], *output: Records) -> None:
         assert self._transactor
-        self._transactor.commit(*output, consumed=(self._member, ends))
+        within(_PATIENCE_S, self._transactor.commit, *output, consumed=(self._member, ends))
         self._positions |= ends
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:

@@ -160,6 +160,25 @@ def test_a_stuck_worker_exits(fresh, tmp_path, role, hang):
         worker.kill()
 
 
+def test_a_commit_that_never_returns_is_given_up_and_done_again(fresh, tmp_path):
+    hanging = (
+        "import threading, engine.cli, engine.kafka.writer as writer\n"
+        "real, calls = writer.Transactor.commit, []\n"
+        "def commit(*args, **options):\n"
+        "    calls.append(None)\n"
+        "    real(*args, **options) if len(calls) > 1 else threading.Event().wait()\n"
+        "writer.Transactor.commit = commit\n"
+        "engine.cli.main()"
+    )
+    settings = {"command": [sys.executable, "-c", hanging], "role": "decide", "partitions": 1}
+    with (
+        LocalWorker(fresh.bootstrap_server, fresh.prefix, tmp_path / "worker", **settings) as worker,
+        Client(fresh.bootstrap_server, prefix=fresh.prefix, timeout=80) as client,
+    ):
+        assert [decision.request_id for decision in client.decide([request(1)])] == ["r1"]
+        assert worker.running and worker.events("partition_retry")
+
+
 def test_a_failed_wait_shows_lag_and_dead_letters(live_engine):
     produce(live_engine, "impressions", [event(1, "never-put")])
     live_engine.wait_for(live_engine.dead_letters)
