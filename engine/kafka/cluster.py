@@ -76,8 +76,8 @@ def patiently(work: Callable[[], C], seconds: float = 30) -> C:
     while True:
         try:
             return work()
-        except KafkaException as error:
-            if permanent(error) or time.monotonic() >= deadline:
+        except (KafkaException, TimeoutError) as error:
+            if (isinstance(error, KafkaException) and permanent(error)) or time.monotonic() >= deadline:
                 raise
             time.sleep(0.1)
 
@@ -152,7 +152,7 @@ class Cluster:
         return found
 
     def partitions(self, *topics: str) -> list[Partition]:
-        found = self.describe(topics)
+        found = patiently(lambda: self.describe(topics), self.patience_s)
         if missing := [self.name(topic) for topic in topics if topic not in found]:
             raise EngineError(
                 "missing_topic", f"{missing[0]} does not exist: check --prefix, or start `engine worker`"

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Self
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 
-from engine.kafka.cluster import REQUEST_S, Cluster, Edge, Partition
+from engine.kafka.cluster import REQUEST_S, Cluster, Edge, Partition, patiently
 
 _PATIENCE_S = 22
 """Longer than a dead writer's transaction stays open: its 10 s, and 10 s until the broker looks."""
@@ -31,7 +32,8 @@ class Reader:
             },
         )
         for topic in {partition.topic for partition in starts}:
-            self._consumer.list_topics(cluster.name(topic), timeout=REQUEST_S)
+            look_up = partial(self._consumer.list_topics, cluster.name(topic), timeout=REQUEST_S)
+            patiently(look_up, cluster.patience_s)
         self.seek(starts)
 
     @classmethod
