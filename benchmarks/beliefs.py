@@ -7,12 +7,12 @@ import time
 
 import numpy as np
 
-from engine.core import codec
-from engine.core.beliefs import Beliefs
 from engine.core.catalogue import Catalogue
-from engine.core.intake import NO_GROUP, NO_SCORE, POSITIVE
-from engine.core.ledger import ENTRY, UNANSWERED
-from engine.core.tally import Tally
+from engine.core.counting.intake import NO_GROUP, NO_SCORE, POSITIVE
+from engine.core.counting.ledger import ENTRY, UNANSWERED
+from engine.core.counting.tally import Tally
+from engine.core.learning.learner import Learner
+from engine.core.messages import codec
 
 NOW_MS, HOUR_MS = 1_767_225_600_000, 3_600_000
 
@@ -34,18 +34,19 @@ def cpu_ms(work, *arguments):
 
 
 def measure(actions, score):
-    rng, catalogue, tally, beliefs = np.random.default_rng(0), Catalogue(), Tally(), Beliefs()
+    rng, catalogue, tally = np.random.default_rng(0), Catalogue(), Tally()
+    learner = Learner(catalogue, tally)
     put = [{"action_id": n, "channel": "web", "direction": "inbound"} for n in range(actions)]
     catalogue.put(codec.encode_items("actions", put), [NOW_MS] * actions)
     tally.add([entries(1_000_000, actions, 8_760 * HOUR_MS, NOW_MS, score, rng)], catalogue)
     tally.advance(NOW_MS)
-    timings = {"all published": cpu_ms(beliefs.refresh, tally, catalogue)}
+    timings = {"all published": cpu_ms(learner.refresh)}
     tally.add([entries(10, actions, 100, NOW_MS, score, rng)], catalogue)
-    timings["after 10 events"] = cpu_ms(beliefs.refresh, tally, catalogue)
-    timings["idle"] = cpu_ms(beliefs.refresh, tally, catalogue)
+    timings["after 10 events"] = cpu_ms(learner.refresh)
+    timings["idle"] = cpu_ms(learner.refresh)
     for count in (1, 1_000_000):
         batch = entries(count, actions, 100, NOW_MS + 100, score, rng)
-        timings[f"add {count:,}"] = cpu_ms(tally.history.add, batch, catalogue)
+        timings[f"add {count:,}"] = cpu_ms(tally.history.add, batch, catalogue, NOW_MS)
     figures = ", ".join(f"{name} {ms:.1f} ms" for name, ms in timings.items())
     print(f"{actions:,} actions {'with' if score != NO_SCORE else 'without'} scores: {figures}")
 

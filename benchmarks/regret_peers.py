@@ -7,7 +7,6 @@ decide for a sample of each step's requests, and the rest follow in proportion.
 
 import numpy as np
 
-from engine.core import policies
 from engine.simulation.world import World
 
 _SAMPLE = 200
@@ -29,7 +28,7 @@ class Discounted:
         weights = self.discount ** np.arange(step)[::-1]
         won, shown = weights @ self.positives[:step, live], weights @ self.shown[:step, live]
         shape = (self.world.requests[step], len(live))
-        draws = policies.thompson(np.broadcast_to(1 + won, shape), 1 + shown - won, self.rng)
+        draws = self.rng.beta(1 + won, 1 + shown - won, shape)
         self.shown[step] = np.bincount(live[draws.argmax(axis=1)], minlength=len(self.world.names))
         return self.shown[step]
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.core import codec, policies
-from engine.core.beliefs import Beliefs
 from engine.core.catalogue import Catalogue
-from engine.core.intake import NO_GROUP, NO_SCORE, POSITIVE
-from engine.core.ledger import ENTRY, UNANSWERED
-from engine.core.settings import Settings
-from engine.core.tally import Tally
+from engine.core.catalogue.settings import Settings
+from engine.core.counting.intake import NO_GROUP, NO_SCORE, POSITIVE
+from engine.core.counting.ledger import ENTRY, UNANSWERED
+from engine.core.counting.tally import Tally
+from engine.core.learning.learner import Learner
+from engine.core.messages import codec
 from engine.simulation.comparison import margin
 
 _UPDATES = 40
@@ -38,7 +38,8 @@ def upworthy(path: Path):
 
 def _lost(arms, policy):
     rng, now_ms = np.random.default_rng(0), 1_767_225_600_000
-    catalogue, tally, beliefs = Catalogue(Settings(policy=policy)), Tally(), Beliefs()
+    catalogue, tally = Catalogue(Settings(policy=policy)), Tally()
+    learner = Learner(catalogue, tally)
     actions = [
         {"action_id": n, "channel": arm["test_id"], "direction": "inbound"} for n, arm in enumerate(arms)
     ]
@@ -48,14 +49,14 @@ def _lost(arms, policy):
     rates, total = clicks / impressions, np.zeros(len(arms))
     for _ in range(_UPDATES):
         tally.advance(now_ms)
-        beliefs.refresh(tally, catalogue)
+        learner.refresh()
         alpha, beta = np.array(
-            [(beliefs.current[n].alpha, beliefs.current[n].beta) for n in catalogue.slots]
+            [(learner.beliefs[n].alpha, learner.beliefs[n].beta) for n in catalogue.slots]
         ).T
         shown = np.zeros(len(arms), int)
         for test in tests:
             shape = (impressions[test].sum() // _UPDATES, len(test))
-            draws = policies.thompson(np.broadcast_to(alpha[test], shape), beta[test], rng)
+            draws = rng.beta(alpha[test], beta[test], shape)
             shown[test] = np.bincount(draws.argmax(axis=1), minlength=len(test))
         entry = np.array((now_ms, now_ms + 1, 0, NO_SCORE, 0, 0, NO_GROUP, UNANSWERED, 0, 1), ENTRY)
         entries = entry.repeat(shown.sum())

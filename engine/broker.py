@@ -14,6 +14,7 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from engine.clock import Patience
 from engine.errors import EngineError
 
 KAFKA_VERSION = "4.2.2"
@@ -116,11 +117,11 @@ class Broker:
         return self
 
     def wait_ready(self, timeout: float = 120) -> None:
-        deadline = time.monotonic() + timeout
+        patience = Patience(timeout)
         while _READY not in self.log.read_bytes():
             if not self.pid:
                 raise self._failure("stopped while starting")
-            if time.monotonic() > deadline:
+            if patience.has_run_out():
                 raise self._failure(f"was not ready after {timeout:g} s")
             time.sleep(0.05)
 

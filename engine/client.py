@@ -1,6 +1,5 @@
 """`Client`: the methods of `Engine`, carried out by workers through Kafka."""
 
-import math
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,21 +8,21 @@ from functools import cached_property
 
 from confluent_kafka import Message
 
-from engine.clock import now_ms
-from engine.core.arrays import Table
+from engine.clock import Patience, now_ms
+from engine.core.arrays import Rows
 from engine.core.catalogue import Catalogue
-from engine.core.intake import KINDS, Kind
-from engine.core.lift import Lift
-from engine.core.maturity import reach_cap
-from engine.core.messages import Belief, Decision, ReachCap, Request
-from engine.core.refusals import BadItem
-from engine.core.settings import Settings
+from engine.core.catalogue.settings import Settings
+from engine.core.counting.intake import KINDS, Kind
+from engine.core.evaluation.lift import Lift
+from engine.core.learning.maturity import reach_caps
+from engine.core.messages import Belief, CheckedRequest, Decision, ReachCap
+from engine.core.messages.refusals import BadItem
 from engine.interface import Interface
 from engine.kafka import exchange, reports, topics
 from engine.kafka.cluster import Cluster, Partition, explained
 from engine.kafka.formats import BudgetRecord, Report, unpack
-from engine.kafka.mirror import CATALOGUE, Mirror
-from engine.kafka.reader import Reader, read_all
+from engine.kafka.reader import Reader, read_latest
+from engine.kafka.view import CATALOGUE, View
 from engine.kafka.writer import Records, Writer
 
 _SEND_RECORDS = 50_000
@@ -49,7 +48,7 @@ class Client(Interface):
         self.cluster = Cluster(bootstrap_server, prefix, kafka)
         self.cluster.patience_s = timeout
         self._lock = threading.RLock()
-        self._readers: list[Mirror | exchange.Exchange] = []
+        self._readers: list[View | exchange.Exchange] = []
         with self._turn():
             if create_topics:
                 topics.create_missing(self.cluster, topics.Layout(), topics.FOR_CLIENTS)
@@ -57,7 +56,7 @@ class Client(Interface):
 
     def configure(self, **changes: object) -> Settings:
         with self._turn():
-            return self._mirror.configure(self.writer, changes)
+            return self._view.configure(self.writer, changes)
 
     def sync(self, timeout: float | None = None) -> None:
         timeout_s = self.timeout if timeout is None else timeout
@@ -67,7 +66,7 @@ class Client(Interface):
             # The report and the beliefs commit together, but each topic shows that at its own moment.
             self._learned.catch_up(self.cluster.offsets(self._learned.partitions, "end"))
             stale = list(self._learned.beliefs.current().values())
-            patience = _Patience(timeout_s)
+            patience = Patience(timeout_s)
             while stale := [belief for belief in stale if not self._has_cap(belief)]:
                 if patience.has_run_out(len(stale)):
                     raise TimeoutError(
@@ -88,11 +87,12 @@ class Client(Interface):
 
     def lift(self) -> dict[str, Lift]:
         with self._turn():
-            return reports.read_lifts(self.cluster)
+            return report.lifts if (report := reports.read(self.cluster, all_lifts=True)) else {}
 
     def catalogue(self) -> Catalogue:
         """This client's own copy, with every acknowledged put in it. It changes in later calls."""
-        return self._catalogue()
+        with self._turn():
+            return self._view.catch_up()
 
     def report(self) -> Report | None:
         """What the published beliefs cover, or `None` if no worker has published any."""
@@ -109,7 +109,7 @@ class Client(Interface):
         """
         with explained():
             yield from exchange.stream(
-                self.cluster, self.writer, self._catalogue(), batches, dry_run, self.timeout
+                self.cluster, self.writer, self.catalogue(), batches, dry_run, self.timeout
             )
 
     def close(self) -> None:
@@ -118,15 +118,15 @@ class Client(Interface):
                 self._readers.pop().close()
 
     @cached_property
-    def _mirror(self) -> Mirror:
-        self._readers.append(mirror := Mirror(self.cluster))
-        return mirror
+    def _view(self) -> View:
+        self._readers.append(view := View(self.cluster))
+        return view
 
     @cached_property
-    def _learned(self) -> Mirror:
-        """Apart from `_mirror`, so that a caller who only records events does not follow the beliefs."""
-        self._readers.append(mirror := Mirror(self.cluster, learned=True))
-        return mirror
+    def _learned(self) -> View:
+        """Apart from `_view`, so that a caller who only records events does not follow the beliefs."""
+        self._readers.append(view := View(self.cluster, learned=True))
+        return view
 
     @cached_property
     def _exchange(self) -> exchange.Exchange:
@@ -141,55 +141,49 @@ class Client(Interface):
     def _now_ms(self) -> int:
         return now_ms()
 
-    def _catalogue(self) -> Catalogue:
-        with self._turn():
-            return self._mirror.catch_up()
-
     def _uses(self, action_ids: list[str]) -> dict[str, bytes | None]:
         with self._turn():
-            latest = {
-                message.key() or b"": message.value() or b"" for message in read_all(self.cluster, "budgets")
-            }
-        return {name.decode(): bytes(unpack(BudgetRecord, value)[1]) for name, value in latest.items()}
+            latest = read_latest(self.cluster, "budgets")
+        return {name: bytes(unpack(BudgetRecord, value)[1]) for name, value in latest.items()}
 
     def _put(self, values: list[bytes], now_ms: int) -> None:
         receipts: list[Message] = []
         with self._turn():
             self.writer.send(Records("actions", values, receipts=receipts))
             self._await_puts(max((receipt.offset() or 0 for receipt in receipts), default=-1) + 1)
-            refused = [self._mirror.refused.get(receipt.offset() or 0) for receipt in receipts]
+            refused = [self._view.refused.get(receipt.offset() or 0) for receipt in receipts]
         # Only another caller's put, at the same moment, can have made one of these wrong.
         if refusals := [refusal._replace(item=item) for item, refusal in enumerate(refused) if refusal]:
             raise BadItem("actions", refusals)
 
-    def _decide(self, values: list[bytes], requests: list[Request], now_ms: int) -> list[Decision]:
+    def _decide(self, values: list[bytes], requests: list[CheckedRequest], now_ms: int) -> list[Decision]:
         with self._turn():
             parts = [slice(start, start + _SEND_RECORDS) for start in range(0, len(values), _SEND_RECORDS)]
             return [
                 d for part in parts for d in self._exchange.ask(values[part], requests[part], self.timeout)
             ]
 
-    def _record(self, kind: Kind, values: list[bytes], rows: Table, now_ms: int) -> None:
+    def _record(self, kind: Kind, values: list[bytes], rows: Rows, now_ms: int) -> None:
         with self._turn():
             for start in range(0, len(values), _SEND_RECORDS):
                 self.writer.send(Records(kind, values[start : start + _SEND_RECORDS]))
 
     def _await_puts(self, end: int) -> None:
         """Nobody reads past a transaction that is still open, so a put behind one is not in force."""
-        actions, deadline = Partition("actions"), time.monotonic() + self.timeout
+        actions, patience = Partition("actions"), Patience(self.timeout)
         while (stable := self.cluster.offsets([actions], "stable")[actions]) < end:
-            if time.monotonic() > deadline:
+            if patience.has_run_out():
                 raise TimeoutError(
                     f"the change is NOT in force: a producer has left a transaction open at offset {stable} of "
                     f"{self.cluster.name('actions')}. The change is stored, and takes effect when that producer "
                     "commits, aborts or is restarted"
                 )
             time.sleep(0.05)
-        self._mirror.catch_up()
+        self._view.catch_up()
 
     def _await_report(self, ends: dict[Partition, int], timeout_s: float) -> None:
         with Reader.of(self.cluster, "progress", from_start=False) as reader:
-            report, patience = self.report(), _Patience(timeout_s)
+            report, patience = self.report(), Patience(timeout_s)
             while lag := lag_of(report, ends):
                 if patience.has_run_out(sum(lag.values())):
                     left = ", ".join(f"{count:,} offsets of {topic}" for topic, count in lag.items())
@@ -201,24 +195,9 @@ class Client(Interface):
 
     def _has_cap(self, belief: Belief) -> bool:
         """Whether the published cap follows from this belief, or from a later one."""
-        catalogue, cap = self._learned.catalogue, self._learned.reach_caps.current().get(belief.action_id)
-        if cap is None or (action := catalogue.get(belief.action_id)) is None:
-            return False
-        return cap.positives > belief.peak_positives or cap == reach_cap(
-            action, belief.peak_positives, catalogue.settings
-        )
-
-
-class _Patience:
-    """Runs out once what is left to wait for has not shrunk for a while."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._least, self._deadline = seconds, math.inf, 0.0
-
-    def has_run_out(self, left: int) -> bool:
-        if left < self._least:
-            self._least, self._deadline = left, time.monotonic() + self._seconds
-        return time.monotonic() > self._deadline
+        cap = self._learned.reach_caps.current().get(belief.action_id)
+        due = reach_caps([belief], self._learned.catalogue).values()
+        return cap is not None and (cap.positives > belief.peak_positives or cap in due)
 
 
 def lag_of(report: Report | None, ends: Mapping[Partition, int]) -> dict[str, int]:

@@ -2,19 +2,26 @@
 
 from pathlib import Path
 from tomllib import TOMLDecodeError
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, create_model, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError, TomlConfigSettingsSource
 
-from engine.core.settings import Settings
+from engine.core.catalogue.settings import Settings
 from engine.errors import BadInput
 from engine.kafka.topics import Layout
 
 Role = Literal["learn", "decide", "outbound"]
 
 
-class Config(BaseSettings):
+if TYPE_CHECKING:
+    _Shared = BaseSettings
+else:  # a worker may be given any shared setting, and `Settings` checks them
+    _given = dict.fromkeys(Settings.__struct_fields__, (str | int | float | None, None))
+    _Shared = create_model("Shared", __base__=BaseSettings, **_given)
+
+
+class Config(_Shared):
     model_config = SettingsConfigDict(
         env_prefix="ENGINE_", env_nested_delimiter="__", env_ignore_empty=True, hide_input_in_errors=True
     )
@@ -23,7 +30,7 @@ class Config(BaseSettings):
     prefix: str = "engine"
     kafka: dict[str, Any] = Field(default={}, repr=False)
     data_dir: Path = Path("engine-data")
-    role: list[Role] | Role = ["learn", "decide", "outbound"]
+    role: list[Role] | Role = Field(default=list(get_args(Role)))
     http_port: Annotated[int, Field(ge=0, le=65535)] | None = None
     http_host: str = "127.0.0.1"
     http_token: SecretStr | None = None
@@ -32,17 +39,6 @@ class Config(BaseSettings):
     replication_factor: Annotated[int, Field(ge=1)] | None = None
     broker_patched: bool = False
     log_level: Literal["debug", "info", "warning", "error"] = "info"
-
-    # The shared settings that a worker starts with or insists on. `Settings` checks them.
-    policy: str | None = None
-    sampler: str | None = None
-    greedy_share: float | None = None
-    maturity_floor: float | None = None
-    maturity_threshold: int | None = None
-    grace: str | None = None
-    repeat_memory: str | None = None
-    control_share: float | None = None
-    contact_limit: str | None = None
 
     @classmethod
     def load(cls, file: Path | None = None, **flags: object) -> "Config":

@@ -6,28 +6,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, Self
 
-import numpy as np
-
-from engine.core import codec
-from engine.core.arrays import Table
-from engine.core.budgets import BudgetUse, budget_uses
+from engine.core.arrays import Rows
 from engine.core.catalogue import Catalogue
-from engine.core.intake import Kind, read_events
-from engine.core.lift import Lift
+from engine.core.catalogue.settings import Settings
+from engine.core.counting.intake import Kind, read_events
+from engine.core.evaluation.lift import Lift
 from engine.core.messages import (
     Action,
     ActionChange,
     Belief,
+    CheckedAction,
+    CheckedRequest,
     Decision,
     Id,
     Impression,
     ReachCap,
     Request,
     Response,
+    codec,
 )
-from engine.core.refusals import BadItem
-from engine.core.requests import checked_requests
-from engine.core.settings import Settings
+from engine.core.messages.refusals import BadItem
+from engine.core.messages.requests import checked_requests
+from engine.core.outbound.budgets import BudgetUse, budget_uses
 
 Fields = Mapping[str, Any]
 
@@ -43,7 +43,7 @@ class Interface(ABC):
         values = codec.encode_items("actions", actions)
         with self._lock:
             now_ms = self._now_ms()
-            if refusals := self._catalogue().check(values, [now_ms] * len(values)).refusals:
+            if refusals := self.catalogue().check(values, [now_ms] * len(values)).refusals:
                 raise BadItem("actions", refusals)
             self._put(values, now_ms)
 
@@ -66,16 +66,16 @@ class Interface(ABC):
         """Pause these actions, and leave them out of lists."""
         self._change(action_ids, {"status": "retired"})
 
-    def actions(self, *, include_retired: bool = False) -> dict[str, Action]:
+    def actions(self, *, include_retired: bool = False) -> dict[str, CheckedAction]:
         with self._lock:
-            listed = self._catalogue().listed(include_retired)
+            listed = self.catalogue().listed(include_retired)
         # A caller may edit what it gets, and these two fields are the only ones that allow it.
         return {
             name: deepcopy(a) if a.eligibility or a.metadata is not None else a for name, a in listed.items()
         }
 
     def settings(self) -> Settings:
-        return self._catalogue().settings
+        return self.catalogue().settings
 
     def decide(self, requests: Iterable[Request | Fields]) -> list[Decision]:
         """One decision for each request, in the same order. Outbound decisions are commitments."""
@@ -112,7 +112,7 @@ class Interface(ABC):
     def budgets(self) -> dict[str, BudgetUse]:
         """How much each action with a budget has used of it."""
         with self._lock:
-            catalogue, now_ms = self._catalogue(), self._now_ms()
+            catalogue, now_ms = self.catalogue(), self._now_ms()
             return budget_uses(catalogue, self._uses(list(catalogue.slots)), now_ms)
 
     @abstractmethod
@@ -131,14 +131,14 @@ class Interface(ABC):
 
     def _retired(self, action_ids: Sequence[Id]) -> set[Id]:
         with self._lock:
-            get = self._catalogue().get
+            get = self.catalogue().get
             return {name for name in action_ids if (action := get(str(name))) and action.status == "retired"}
 
     def _check_and_record(self, kind: Kind, events: Iterable[object]) -> None:
         values = codec.encode_items(kind, events)
         with self._lock:
             now_ms = self._now_ms()
-            read = read_events(kind, values, np.full(len(values), now_ms), self._catalogue())
+            read = read_events(kind, values, now_ms, self.catalogue())
             if read.refusals:
                 raise BadItem(kind, read.refusals)
             self._record(kind, values, read.rows, now_ms)
@@ -147,7 +147,7 @@ class Interface(ABC):
     def _now_ms(self) -> int: ...
 
     @abstractmethod
-    def _catalogue(self) -> Catalogue:
+    def catalogue(self) -> Catalogue:
         """The catalogue, with every acknowledged put in it."""
 
     @abstractmethod
@@ -157,7 +157,7 @@ class Interface(ABC):
     def _put(self, values: list[bytes], now_ms: int) -> None: ...
 
     @abstractmethod
-    def _decide(self, values: list[bytes], requests: list[Request], now_ms: int) -> list[Decision]: ...
+    def _decide(self, values: list[bytes], requests: list[CheckedRequest], now_ms: int) -> list[Decision]: ...
 
     @abstractmethod
-    def _record(self, kind: Kind, values: list[bytes], rows: Table, now_ms: int) -> None: ...
+    def _record(self, kind: Kind, values: list[bytes], rows: Rows, now_ms: int) -> None: ...

@@ -10,18 +10,16 @@ from msgspec import Struct
 from engine import clock
 from engine.client import Client, lag_of
 from engine.config import Role
-from engine.core import contact_limits
-from engine.core.catalogue import Catalogue
-from engine.core.intake import KINDS
-from engine.core.maturity import reach_cap
+from engine.core.catalogue import Catalogue, contact_limits
+from engine.core.catalogue.settings import Settings
+from engine.core.counting.intake import KINDS
+from engine.core.counting.unlearned import Responses
+from engine.core.learning.maturity import reach_cap
 from engine.core.messages import Belief
-from engine.core.settings import Settings
-from engine.core.times import duration_ms
-from engine.core.unlearned import Responses
+from engine.core.messages.times import DAY_MS, duration_ms
 from engine.kafka import dead_letters, direct, topics
 from engine.kafka.cluster import Cluster, explained
 
-_DAY_MS = 86_400_000
 _STALE_MS = 60_000
 _RECENT_LETTERS = 10_000
 _MISSING_RESPONSES = 20
@@ -84,7 +82,7 @@ def status(client: Client) -> Status:
             Finding("input_lost", "input was deleted before it was read: see `engine dead-letters`")
         )
 
-    actions = Counter(str(action.status) for action in catalogue.actions)
+    actions = Counter(action.status for action in catalogue.actions)
     names = ("impressions", "positives", "negatives", "pending", "late", "early", "orphans")
     counts = {name: sum(getattr(belief, name) for belief in beliefs.values()) for name in names}
     return Status(
@@ -150,7 +148,7 @@ def _idle_limits(catalogue: Catalogue) -> Iterator[Finding]:
 
 def _retention(cluster: Cluster) -> Iterator[Finding]:
     kept_ms = int(topics.configs(cluster, ["requests"])["requests"].get("retention.ms", 0))
-    if not 0 <= kept_ms < 7 * _DAY_MS:
+    if not 0 <= kept_ms < 7 * DAY_MS:
         detail = (
             "keeps requests for 7 days or more: after a week without workers, they would be decided again"
         )
@@ -165,7 +163,7 @@ def _slow_maturity(catalogue: Catalogue, beliefs: dict[str, Belief], now_ms: int
         if (
             action.status != "active"
             or not belief.impressions
-            or age_ms < duration_ms(str(action.response_window))
+            or age_ms < duration_ms(action.response_window)
         ):
             continue
         # One more positive than it has, so that an action with none gets a hopeful figure and not none.
@@ -173,7 +171,7 @@ def _slow_maturity(catalogue: Catalogue, beliefs: dict[str, Belief], now_ms: int
             reach_cap(action, n, catalogue.settings).reach for n in (0, belief.peak_positives + 1)
         )
         if 0 < floor < reach < 1:
-            days = age_ms / _DAY_MS * math.log(1 / reach) / math.log(reach / floor)
+            days = age_ms / DAY_MS * math.log(1 / reach) / math.log(reach / floor)
             if days > _SLOW_MATURITY_DAYS:
                 detail = f"at its pace, {name!r} needs about {days / 30:.0f} months to mature: raise its `min_reach`"
                 yield Finding("slow_maturity", detail)

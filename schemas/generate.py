@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from engine.core import messages
-from engine.core.spellings import EPOCH_TEXT
+from engine.core.messages.spellings import EPOCH_TEXT
 
 
 class Topic(NamedTuple):

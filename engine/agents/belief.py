@@ -5,29 +5,28 @@ table; after a crash the agent loads that and reads on.
 """
 
 import time
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import structlog
 
-from engine.agents.host import Host
 from engine.clock import now_ms
-from engine.core import codec
-from engine.core.beliefs import Beliefs
-from engine.core.catalogue import Catalogue
-from engine.core.intake import KINDS
-from engine.core.ledger import ENTRY
-from engine.core.lift import lifts
-from engine.core.progress import Progress
-from engine.core.tally import Tally
-from engine.core.unlearned import Responses
+from engine.core.counting.intake import KINDS
+from engine.core.counting.ledger import ENTRY
+from engine.core.counting.progress import Progress
+from engine.core.counting.unlearned import Responses
+from engine.core.evaluation.lift import lifts
+from engine.core.learning.learner import Learner
+from engine.core.messages import codec
 from engine.errors import EngineError
 from engine.kafka import reports
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import BeliefState, EntriesHeader, Report, pack, unpack
-from engine.kafka.writer import Records, Transactor
-from engine.streaming.agent import Agent, Batch, blocking
-from engine.streaming.table import PagedTable
-from engine.worker import metrics
+from engine.kafka.writer import Records
+from engine.runtime import metrics
+from engine.runtime.agent import Agent, Batch, Connection, Context, Output
+from engine.runtime.faust.table import PagedTable
 
 log = structlog.get_logger()
 
@@ -38,64 +37,61 @@ _SAVE_S = 10
 
 
 class BeliefAgent(Agent):
-    pace_s = 0.05
-    batch_bytes = 8 << 20
+    transactional_id, outputs = "belief", ("beliefs", "progress")
+    pace_s, batch_bytes = 0.05, 8 << 20
 
-    def __init__(self, host: Host, table: PagedTable, partition: Partition) -> None:
-        super().__init__(partition)
-        self._host, self._table = host, table
-        self._state, self._tally, self._beliefs = BeliefState(), Tally(), Beliefs()
-        self._publish_at = 0.0
+    def __init__(self, context: Context, partition: Partition, table: PagedTable | None = None) -> None:
+        super().__init__(context, partition)
+        self._table, self._state, self._learner = table, BeliefState(), Learner(context.catalogue)
+        self._publish_at, self._published_up_to = 0.0, 0
         self._saved_at, self._saved_position, self._bytes_until_save = time.monotonic(), 0, 0
 
-    async def open(self) -> int:
-        cluster = self._host.cluster
-        self._transactor = await blocking(
-            Transactor, cluster, "belief", ("beliefs", "progress"), compression_type="lz4"
-        )
-        start = (await blocking(cluster.offsets, [self.partition], "start"))[self.partition]
-        if saved := await self._table.load(start):
+    async def open(self, kafka: Connection) -> int:
+        if self._table and (saved := await self._table.load(await kafka.offset(self.partition, "start"))):
             self._state, tally = unpack(BeliefState, saved)
-            self._tally.load(bytes(tally))
+            self._learner.tally.load(bytes(tally))
             self._saved_position = self._state.position
             log.info("beliefs_restored", actions=len(self._state.action_ids), position=self._state.position)
-        known = list((await self._host.catalogue()).slots)
-        if known[: len(self._state.action_ids)] != self._state.action_ids:
-            detail = f"{cluster.name('actions')} no longer holds the actions that were counted; restore it"
+        if list(self.context.catalogue.slots)[: len(self._state.action_ids)] != self._state.action_ids:
+            detail = (
+                f"{self.context.prefix}.actions no longer holds the actions that were counted; restore it"
+            )
             raise EngineError("state_lost", detail)
         # Beliefs from before this point have been published already, and must not go backwards.
-        self._caught_up = (await blocking(cluster.offsets, [self.partition], "stable"))[self.partition]
+        self._published_up_to = await kafka.offset(self.partition, "stable")
         return self._state.position
 
-    async def handle(self, batch: Batch) -> None:
-        catalogue = await self._host.catalogue()
+    def handle(self, batch: Batch) -> Iterator[Output]:
         postings = []
-        for record in batch.records:
-            header, body = unpack(EntriesHeader, record.value or b"")
+        for value in batch.values:
+            header, body = unpack(EntriesHeader, value)
             self._follow(header)
-            self._bytes_until_save -= len(record.value or b"")
+            self._bytes_until_save -= len(value)
             if body:
                 postings.append(np.frombuffer(body, ENTRY))
-        self._tally.add(postings, catalogue)
+        self._learner.count(postings, min((seen.watermark_ms for seen in self._progress()), default=0))
         self._state.position = batch.end
-        if seen := self._progress():
-            self._tally.advance(min(progress.watermark_ms for progress in seen))
-        if batch.end < self._caught_up:
+        if batch.end < self._published_up_to:
             return
         if (wait_s := self._publish_at - time.monotonic()) > 0:
             self.wake_in_s = wait_s
-            return
-        await self._publish(catalogue)
-        if self._bytes_until_save < 0 and time.monotonic() > self._saved_at + _SAVE_S:
-            await self._save()
+        else:
+            yield self._publish()
 
-    async def finish(self) -> None:
-        if self._state.position > self._saved_position:
-            await self._save()
+    async def save(self, kafka: Connection, *, stopping: bool) -> None:
+        """Saving again is worth it once more has been read than a save writes."""
+        state, caught_up = self._state, self._state.position >= self._published_up_to
+        due = caught_up and self._bytes_until_save < 0 and time.monotonic() > self._saved_at + _SAVE_S
+        if self._table and (due or (stopping and state.position > self._saved_position)):
+            state.action_ids = list(self.context.catalogue.slots)
+            value = pack(state, self._learner.tally.dump())
+            await self._table.save(kafka.send, state.position, value)
+            await kafka.call(kafka.cluster.trim, self.partition, self._saved_position)  # one save behind
+            self._saved_at, self._saved_position = time.monotonic(), state.position
+            self._bytes_until_save = len(value)
 
     def close(self) -> None:
-        metrics.BELIEFS_AGE.set(0)
-        _show_unlearned(Responses())
+        _show(0, Responses())
 
     def _follow(self, header: EntriesHeader) -> None:
         """A broker that tears a transaction leaves a gap or an overlap, and the counts would be wrong."""
@@ -103,7 +99,7 @@ class BeliefAgent(Agent):
         if header.start != (expected := last.end if last else 0):
             raise EngineError(
                 "state_lost",
-                f"{self._host.cluster.name('entries')} goes on from offset {header.start} of "
+                f"{self.context.prefix}.entries goes on from offset {header.start} of "
                 f"journal[{header.partition}], not {expected}: Kafka lost or repeated part of a transaction",
             )
         self._state.latest[header.partition] = header
@@ -111,25 +107,22 @@ class BeliefAgent(Agent):
     def _progress(self) -> list[Progress]:
         """Each journal partition's, once all have posted."""
         seen = [header.progress for header in self._state.latest.values()]
-        return seen if len(seen) == len(self._host.topics["journal"].partitions) else []
+        return seen if len(seen) == self.context.width("journal") else []
 
-    async def _publish(self, catalogue: Catalogue) -> None:
-        started = time.monotonic()
-        changed = self._beliefs.refresh(self._tally, catalogue)
-        recent = self._state.recent.note(self._tally.responses(), self._tally.now_ms)
-        report = Report(now_ms(), self._tally.now_ms, self._positions(), {}, recent=recent)
-        progress = reports.records(report, lifts(self._tally.cohorts, catalogue))
+    def _publish(self) -> Output:
+        started, tally = time.monotonic(), self._learner.tally
+        changed = self._learner.refresh()
+        recent = self._state.recent.note(tally.responses(), tally.now_ms)
+        report = Report(now_ms(), tally.now_ms, self._positions(), {}, recent=recent)
+        progress = reports.records(report, lifts(tally.cohorts, self.context.catalogue))
         beliefs = Records("beliefs", codec.encode_each(changed), [belief.action_id for belief in changed])
         self._publish_at = started + max(_PUBLISH_S, (time.monotonic() - started) / _PUBLISH_SHARE)
-        await blocking(self._transactor.commit, beliefs, progress)
-        metrics.BELIEFS_AGE.set(
-            max(report.time_ms - report.watermark_ms, 0) / 1000 if report.watermark_ms else 0
-        )
-        _show_unlearned(self._tally.responses())
+        age_ms = max(report.time_ms - report.watermark_ms, 0) if report.watermark_ms else 0
+        return Output([beliefs, progress], then=partial(_show, age_ms, tally.responses()))
 
     def _positions(self) -> dict[str, dict[int, int]]:
         """How far every journal partition has got in each input."""
-        positions = {partition.topic: {0: end} for partition, end in self._host.ends.items()}
+        positions = {partition.topic: {0: end} for partition, end in self.context.catalogue_ends.items()}
         if seen := self._progress():
             for topic in KINDS:
                 positions[topic] = {
@@ -138,16 +131,8 @@ class BeliefAgent(Agent):
                 }
         return positions
 
-    async def _save(self) -> None:
-        self._state.action_ids = list(self._host.mirror.catalogue.slots)
-        value = pack(self._state, self._tally.dump())
-        await self._table.save(self._host.send, self._state.position, value)
-        # Trimming stays one save behind. Saving again is worth it once more has been read than a save writes.
-        await self._host.trim(self.partition, self._saved_position)
-        self._saved_at, self._saved_position = time.monotonic(), self._state.position
-        self._bytes_until_save = len(value)
 
-
-def _show_unlearned(responses: Responses) -> None:
+def _show(age_ms: int, responses: Responses) -> None:
+    metrics.BELIEFS_AGE.set(age_ms / 1000)
     for kind, count in (("late", responses.late), ("early", responses.early), ("orphan", responses.orphans)):
         metrics.UNLEARNED.labels(kind).set(count)

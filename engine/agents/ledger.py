@@ -5,24 +5,23 @@ the ledger replays the journal from what RocksDB has up to the checkpoint, witho
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import structlog
 
-from engine.agents.host import Host
-from engine.core import ledger
-from engine.core.arrays import Table
-from engine.core.intake import ROW
-from engine.core.progress import Progress
+from engine.core.arrays import Rows
+from engine.core.counting import ledger
+from engine.core.counting.intake import ROW
+from engine.core.counting.progress import Progress
 from engine.errors import EngineError
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import Checkpoint, EntriesHeader, JournalHeader, pack, unpack
 from engine.kafka.reader import read_last
-from engine.kafka.writer import Records, Transactor
-from engine.streaming.agent import Agent, Batch, Record, blocking
-from engine.worker import metrics
-from engine.worker.rocks import RocksMemory
+from engine.kafka.writer import Records
+from engine.runtime import metrics
+from engine.runtime.agent import Agent, Batch, Connection, Context, Output
+from engine.runtime.rocks import RocksStore
 
 log = structlog.get_logger()
 
@@ -30,80 +29,78 @@ _TRIM_S = 10
 
 
 class LedgerAgent(Agent):
-    batch_bytes = 2 << 20
+    transactional_id, outputs = "ledger-{}", ("entries", "checkpoints")
+    reads_catalogue, batch_bytes = False, 2 << 20
 
-    def __init__(self, host: Host, partition: Partition) -> None:
-        super().__init__(partition)
-        self._host = host
-        self._ids: RocksMemory | None = None
-        self._trimmed_at = time.monotonic()
+    def __init__(self, context: Context, partition: Partition) -> None:
+        super().__init__(context, partition)
+        self._ids = RocksStore(context.cache_of("journal") / str(partition.number))
+        self._counted, self._stored = Checkpoint(), Checkpoint()
+        self._start, self._trimmed_at = 0, time.monotonic()
 
-    async def open(self) -> int:
-        cluster, number = self._host.cluster, self.partition.number
-        self._transactor = await blocking(
-            Transactor, cluster, f"ledger-{number}", ("entries", "checkpoints"), compression_type="lz4"
+    async def open(self, kafka: Connection) -> int:
+        last = await kafka.call(
+            read_last, kafka.cluster, Partition("checkpoints", self.partition.number), "end"
         )
-        last = await blocking(read_last, cluster, Partition("checkpoints", number), settled=True)
-        self._counted = unpack(Checkpoint, last.value() or b"")[0] if last else Checkpoint()
-        self._start = (await blocking(cluster.offsets, [self.partition], "start"))[self.partition]
-        if self._start > self._counted.position:
+        return self.resume(last.value() if last else None, await kafka.offset(self.partition, "start"))
+
+    def resume(self, checkpoint: bytes | None, start: int) -> int:
+        """Where to read from, given the last checkpoint and the journal's first offset."""
+        self._counted, self._start = unpack(Checkpoint, checkpoint)[0] if checkpoint else Checkpoint(), start
+        if start > self._counted.position:
             raise EngineError(
                 "state_lost", f"{self.partition} starts after its checkpoint; restore both topics"
             )
-
-        self._ids = RocksMemory(self._host.cache_of("journal") / str(number))
-        state = self._ids.state
-        self._stored = unpack(Checkpoint, state)[0] if state else Checkpoint(self._start)
-        if not self._start <= self._stored.position <= self._counted.position:
+        self._stored = unpack(Checkpoint, state)[0] if (state := self._ids.state) else Checkpoint(start)
+        if not start <= self._stored.position <= self._counted.position:
             self._ids.wipe()
-            self._stored = Checkpoint(self._start)
+            self._stored = Checkpoint(start)
         if behind := self._counted.position - self._stored.position:
             log.info("rebuilding", partition=str(self.partition), records=behind)
         return self._stored.position
 
-    async def handle(self, batch: Batch) -> None:
-        assert self._ids
-        counted = self._counted
-        replayed = [record for record in batch.records if record.offset < counted.position]
-        if replayed:
-            writes = ledger.post(_new_rows(replayed, self._stored.progress), self._ids).writes
-            self._stored.position = replayed[-1].offset + 1
-            self._ids.write(writes, pack(self._stored))
-        if len(replayed) < len(batch.records):
-            rows = _new_rows(batch.records[len(replayed) :], counted.progress)
-            entries, writes, repeats = ledger.post(rows, self._ids)
-            header = EntriesHeader(self.partition.number, counted.position, batch.end, counted.progress)
-            counted.position = batch.end
-            counted.horizon.note(batch.end, int(writes.forget_ms.max(initial=0)), batch.records[-1].timestamp)
-            start, checkpoint = counted.horizon.start(counted.progress.watermark_ms), pack(counted)
-            await blocking(
-                self._transactor.commit,
-                Records("entries", [pack(header, entries.tobytes())]),
-                Records("checkpoints", [checkpoint], [b"checkpoint"], partition=self.partition.number),
-            )
-            self._ids.write(writes, checkpoint)
-            self._stored = counted
-            # Under heavy load, wait for larger batches: RocksDB and the transaction cost less for each row.
-            self.pace_s = min(0.15 + len(rows) / 8_000, 0.8)
-            metrics.REPEATS.labels("event").inc(repeats)
-            await self._trim(start)
+    def handle(self, batch: Batch) -> Iterator[Output]:
         self._ids.forget(self._stored.progress.watermark_ms)
+        if replayed := int(batch.offsets.searchsorted(self._counted.position)):
+            writes = ledger.post(_new_rows(batch.values[:replayed], self._stored.progress), self._ids).writes
+            self._stored.position = int(batch.offsets[replayed - 1]) + 1
+            self._ids.write(writes, pack(self._stored))
+        if replayed < len(batch.values):
+            yield self._post(batch.values[replayed:], batch.end, int(batch.arrivals_ms[-1]))
 
     def close(self) -> None:
-        if self._ids:
-            self._ids.close()
+        self._ids.close()
 
-    async def _trim(self, start: int) -> None:
+    def _post(self, values: list[bytes], end: int, time_ms: int) -> Output:
+        counted, number = self._counted, self.partition.number
+        rows = _new_rows(values, counted.progress)
+        entries, writes, repeats = ledger.post(rows, self._ids)
+        header = EntriesHeader(number, counted.position, end, counted.progress)
+        counted.position = end
+        counted.horizon.note(end, int(writes.forget_ms.max(initial=0)), time_ms)
+        start, checkpoint, trim = counted.horizon.start(counted.progress.watermark_ms), pack(counted), None
         if start > self._start and time.monotonic() > self._trimmed_at + _TRIM_S:
-            self._start, self._trimmed_at = start, time.monotonic()
-            await self._host.trim(self.partition, start)
+            self._start, self._trimmed_at, trim = start, time.monotonic(), (self.partition, start)
+        # Under heavy load, wait for larger batches: RocksDB and the transaction cost less for each row.
+        self.pace_s = min(0.15 + len(rows) / 8_000, 0.8)
+
+        def store() -> None:
+            self._ids.write(writes, checkpoint)
+            self._stored = counted
+            metrics.REPEATS.labels("event").inc(repeats)
+
+        records = [
+            Records("entries", [pack(header, entries.tobytes())]),
+            Records("checkpoints", [checkpoint], [b"checkpoint"], partition=number),
+        ]
+        return Output(records, then=store, trim=trim)
 
 
-def _new_rows(records: Sequence[Record], progress: Progress) -> Table:
+def _new_rows(values: Sequence[bytes], progress: Progress) -> Rows:
     """The rows that intake had not sent before. Moves `progress` past them."""
     parts = []
-    for record in records:
-        header, body = unpack(JournalHeader, record.value or b"")
+    for value in values:
+        header, body = unpack(JournalHeader, value)
         if count := len(body) // (8 + ROW.itemsize):
             mark = header.marks[0]
             offsets = np.frombuffer(body, "<i8", count)

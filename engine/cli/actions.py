@@ -12,7 +12,7 @@ from engine.errors import BadInput
 
 if TYPE_CHECKING:
     from engine.config import Config
-    from engine.core.messages import Action, Belief, ReachCap
+    from engine.core.messages import Belief, CheckedAction, ReachCap
 
 app = Typer(
     no_args_is_help=True, help="Add, change, list, pause, resume and retire actions, while traffic flows."
@@ -72,39 +72,26 @@ def list_actions(
         print("No actions. Add some with `engine actions put FILE`.")
 
 
-@app.command()
-@connected
-def pause(config: "Config", action_ids: Ids) -> None:
-    """Stop offering actions. Their counts are kept, and outstanding responses still count."""
-    with client_of(config) as client:
-        client.pause(*action_ids)
-    _done("Paused", action_ids)
+def _add_switch(name: str, done: str, text: str) -> None:
+    @app.command(name, help=text)
+    @connected
+    def switch(config: "Config", action_ids: Ids) -> None:
+        with client_of(config) as client:
+            getattr(client, name)(*action_ids)
+        print(f"{done} {shown(', '.join(action_ids))}.")
 
 
-@app.command()
-@connected
-def resume(config: "Config", action_ids: Ids) -> None:
-    """Offer paused or retired actions again, from where they were."""
-    with client_of(config) as client:
-        client.resume(*action_ids)
-    _done("Resumed", action_ids)
+_add_switch(
+    "pause", "Paused", "Stop offering actions. Their counts are kept, and outstanding responses still count."
+)
+_add_switch("resume", "Resumed", "Offer paused or retired actions again, from where they were.")
+_add_switch(
+    "retire", "Retired", "Stop offering actions, and leave them out of lists. `resume` brings them back."
+)
 
 
-@app.command()
-@connected
-def retire(config: "Config", action_ids: Ids) -> None:
-    """Stop offering actions, and leave them out of lists. `resume` brings them back."""
-    with client_of(config) as client:
-        client.retire(*action_ids)
-    _done("Retired", action_ids)
-
-
-def _done(verb: str, action_ids: list[str]) -> None:
-    print(f"{verb} {shown(', '.join(action_ids))}.")
-
-
-def _row(action: "Action", belief: "Belief | None", cap: "ReachCap | None") -> list[str]:
-    row = [str(action.action_id), str(action.channel), action.direction, str(action.status)]
+def _row(action: "CheckedAction", belief: "Belief | None", cap: "ReachCap | None") -> list[str]:
+    row = [action.action_id, action.channel, action.direction, action.status]
     if belief is None:  # no worker has seen the action yet
         return [*row, *"-" * 6]
     row += [f"{count:,}" for count in (belief.impressions, belief.positives, belief.pending)]

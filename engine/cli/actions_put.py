@@ -11,7 +11,7 @@ from engine.errors import BadInput
 
 if TYPE_CHECKING:
     from engine.config import Config
-    from engine.core.differences import Difference
+    from engine.core.catalogue.differences import Difference
     from engine.files.source import Source
 
 _LISTED, _VALUE_CHARACTERS = 50, 200
@@ -80,9 +80,12 @@ def set_fields(
     """
     import msgspec
 
-    from engine.core.differences import differences
+    from engine.core.catalogue.differences import differences
+    from engine.core.catalogue.settings import setting_name
 
-    fields = {_field(name): _value(name, text) for name, text in pairs(changes, "set").items()}
+    fields = {
+        (field := setting_name(name)): _value(field, text) for name, text in pairs(changes, "set").items()
+    }
     if len(fields) < len(changes):
         raise BadInput("a field is given twice")
     with client_of(config) as client:
@@ -103,17 +106,13 @@ def refuse_risks(differences: "list[Difference]", *, removal: bool = False, resu
         raise BadInput("\n".join(["nothing was put, because of these changes:", *_lines(risky), *advice]))
 
 
-def _field(name: str) -> str:
-    return name.lower().replace("-", "_")
-
-
 def _value(name: str, text: str) -> Any:
     """JSON if it is that, and otherwise text."""
     import msgspec
 
     if not text.strip():  # as an unset shell variable gives
         raise BadInput(f"{name}= has no value; to remove the field, write {name}=null")
-    if _field(name) in ("starts_at", "ends_at") and "-" in text:
+    if name in ("starts_at", "ends_at") and "-" in text:
         try:
             time = datetime.fromisoformat(text.strip())
         except ValueError:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from engine.cli.options import Json, client_of, connected, print_json, shown
 from engine.cli.tables import counted, print_table, progress, reads_file
-from engine.core import limits
+from engine.core.messages import limits
 from engine.errors import BadInput
 
 if TYPE_CHECKING:

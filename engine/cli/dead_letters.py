@@ -69,9 +69,8 @@ def dead_letters(
 
 def _resend(client: "Client", letters: Iterator["DeadLetter"]) -> dict[str, int]:
     """Only events that would now be accepted. A request has had its decision, and an old put may undo a newer."""
-    import numpy as np
 
-    from engine.core.intake import KINDS, read_events
+    from engine.core.counting.intake import KINDS, read_events
     from engine.kafka.writer import Records
 
     result = {"sent": 0, "still refused": 0, "not events": 0}
@@ -80,12 +79,8 @@ def _resend(client: "Client", letters: Iterator["DeadLetter"]) -> dict[str, int]
         for kind in KINDS:
             own = [letter for letter in batch if letter.topic == client.cluster.name(kind)]
             values, arrivals_ms = [letter.timed() for letter in own], [letter.arrival_ms for letter in own]
-            good = read_events(
-                kind, values, np.array(arrivals_ms, np.int64), client.catalogue()
-            ).items.tolist()
-            client.writer.send(
-                Records(kind, [values[item] for item in good], [own[item].key for item in good])
-            )
+            good = read_events(kind, values, arrivals_ms, client.catalogue()).items.tolist()
+            client.writer.send(Records(kind, [values[n] for n in good], [own[n].key for n in good]))
             result["sent"] += len(good)
             result["still refused"] += len(own) - len(good)
             result["not events"] -= len(own)

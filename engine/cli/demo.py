@@ -34,7 +34,7 @@ def demo(
 
     from engine.broker import Broker, free_port
     from engine.client import Client
-    from engine.core.settings import Settings
+    from engine.core.catalogue.settings import Settings
     from engine.demo import show
     from engine.worker.local import LocalWorker
 

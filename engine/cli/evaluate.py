@@ -8,7 +8,7 @@ from engine.cli.options import Json, print_json, shown
 from engine.cli.tables import counted, print_table, progress, reads_file
 
 if TYPE_CHECKING:
-    from engine.files.evaluation import Evaluation
+    from engine.core.evaluation.earnings import Evaluation
     from engine.files.source import Source
 
 
@@ -39,15 +39,15 @@ def evaluate(
     """
     from typing import get_args
 
-    from engine.core.settings import Policy, Settings
-    from engine.files import evaluation
+    from engine.core.catalogue.settings import PolicyName, Settings
+    from engine.core.evaluation import earnings
     from engine.files.logs import read_log
 
-    names = [Settings().changed({"policy": name}).policy for name in policy or get_args(Policy)]
+    names = [Settings().changed({"policy": name}).policy for name in policy or get_args(PolicyName)]
     roles = {"action": action, "outcome": outcome, "impressions": impressions, "positives": positives}
     log = read_log(file, roles | {"test": test, "time": time}, ignore or ())
     with progress("Replaying (%)", 100) as advance:
-        result = evaluation.evaluate(log, list(dict.fromkeys(names)), rounds, seed, advance)
+        result = earnings.evaluate(log, list(dict.fromkeys(names)), rounds, seed, advance)
     print_json(result) if json else _print(result)
 
 
@@ -65,6 +65,6 @@ def _print(result: "Evaluation") -> None:
         share = f"{gain.mean / result.positives:+z.1%}" if result.positives else "-"
         intervals = f"{won.low:z,.0f} to {won.high:z,.0f}", f"{gain.low:+z,.0f} to {gain.high:+z,.0f}"
         rows.append((name, f"{won.mean:,.0f}", intervals[0], f"{gain.mean:+z,.0f}", intervals[1], share))
-    print_table(("Policy", "Positives", "95% interval", "Over the log", "95% interval", "Gain"), rows)
+    print_table(("PolicyName", "Positives", "95% interval", "Over the log", "95% interval", "Gain"), rows)
     for warning in result.warnings.values():
         print(f"\n{shown(warning)}")

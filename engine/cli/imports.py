@@ -13,7 +13,7 @@ from engine.errors import BadInput
 if TYPE_CHECKING:
     from engine.client import Client
     from engine.config import Config
-    from engine.files.history.report import Kind, Reconciliation
+    from engine.files.history.report import Meaning, Reconciliation
     from engine.files.pega.models import Models
     from engine.files.source import Source
 
@@ -70,17 +70,17 @@ def history(
     from engine.clock import now_ms
     from engine.files.history.importing import import_history
     from engine.files.history.report import Choices
-    from engine.files.history.rows import History
+    from engine.files.history.rows import HistoryFile
     from engine.kafka.cluster import explained
 
-    words: dict[Kind, Words] = {"positive": positive, "negative": negative, "no-response": no_response}
+    words: dict[Meaning, Words] = {"positive": positive, "negative": negative, "no-response": no_response}
     outcomes = _outcomes(words | {"impression": impression, "ignore": ignore})
     choices = Choices(
         outcomes, skip_unknown_actions, skip_orphans, late_as_negative, keep_outcomes, no_overlap
     )
     with client_of(config) as client:
         with progress("Checking the file"):
-            rows = History(file, list(client.actions(include_retired=True).values()), choices, now_ms())
+            rows = HistoryFile(file, list(client.actions(include_retired=True).values()), choices, now_ms())
         result = rows.result
         with progress("Importing", result.read) as advance, explained():
             import_history(client.cluster, rows, client.settings().grace_ms, advance, dry_run=dry_run)
@@ -127,9 +127,9 @@ def pega(
     """
     from msgspec.structs import replace
 
-    from engine.core.changes import as_change
-    from engine.core.settings import Settings
-    from engine.core.times import duration_ms
+    from engine.core.catalogue.changes import as_change
+    from engine.core.catalogue.settings import Settings
+    from engine.core.messages.times import duration_ms
     from engine.files.catalogue import write_actions
     from engine.files.pega.models import read_models
     from engine.files.pega.subjects import Directory
@@ -163,8 +163,8 @@ def pega(
         _print_models(models, out)
 
 
-def _outcomes(words: "dict[Kind, Words]") -> "dict[str, Kind]":
-    outcomes: dict[str, Kind] = {}
+def _outcomes(words: "dict[Meaning, Words]") -> "dict[str, Meaning]":
+    outcomes: dict[str, Meaning] = {}
     for kind, own in words.items():
         for word in own or ():
             if (other := outcomes.setdefault(word.strip().lower(), kind)) != kind:

@@ -9,7 +9,7 @@ from engine.errors import BadInput
 
 if TYPE_CHECKING:
     from engine.config import Config
-    from engine.core.lift import Lift
+    from engine.core.evaluation.lift import Lift
 
 
 @connected

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from engine.cli.options import Json, print_json, shown
+from engine.cli.tables import print_table, progress
 from engine.errors import BadInput
 
 if TYPE_CHECKING:
+    from engine.simulation.article_plots import Figures, Plotted
     from engine.simulation.scenario import Scenario
 
 _FIGURES = {
@@ -20,8 +23,6 @@ _FIGURES = {
     "maturity": "How an outbound action's reach grows with its positives",
 }
 _SLOT_RUNS = 20_000
-
-Rows = list[dict[str, Any]]
 
 
 def simulate(
@@ -52,7 +53,7 @@ def simulate(
 
     if scenario is None:
         about = _FIGURES | {name: load(name).description for name in BUILT_IN}
-        rows: Rows = [{"scenario": name, "description": text} for name, text in about.items()]
+        rows: Figures = [{"scenario": name, "description": text} for name, text in about.items()]
         return print_json(rows) if json else _print_table(rows)
     if scenario in _FIGURES:
         if show or policy or (runs and scenario != "slot-machine"):
@@ -75,17 +76,17 @@ def _overridden(scenario: "Scenario", policies: list[str] | None, runs: int | No
 
     from msgspec.structs import replace
 
-    from engine.core.settings import Policy
+    from engine.core.catalogue.settings import PolicyName
 
     for name in policies or ():
-        if name not in get_args(Policy):
-            raise BadInput(f"--policy must be one of {', '.join(get_args(Policy))}, not {name!r}")
+        if name not in get_args(PolicyName):
+            raise BadInput(f"--policy must be one of {', '.join(get_args(PolicyName))}, not {name!r}")
     chosen = list(dict.fromkeys(policies or scenario.policies))
     return replace(scenario, policies=chosen, runs=runs or scenario.runs)
 
 
-def _comparison(scenario: "Scenario", name: str, seed: int, out: Path) -> tuple[Rows, list[Path]]:
-    from engine.simulation.comparison import compare, margin
+def _comparison(scenario: "Scenario", name: str, seed: int, out: Path) -> "Plotted":
+    from engine.simulation.comparison import compare, means
     from engine.simulation.plots import plot_losses, plot_volumes
     from engine.simulation.world import World
 
@@ -93,23 +94,20 @@ def _comparison(scenario: "Scenario", name: str, seed: int, out: Path) -> tuple[
     with _progress(scenario.steps * scenario.runs * len(scenario.policies)) as advance:
         outcomes = compare(scenario, seed, advance)
     first = outcomes[scenario.policies[0]].lost.sum(axis=1)
-    rows: Rows = []
+    rows: Figures = []
     for policy, outcome in outcomes.items():
         lost = outcome.lost.sum(axis=1)
         columns = {"won": outcome.won.sum(axis=1), "lost": lost}
         if len(outcomes) > 1:  # run by run on the same worlds, so its interval is the narrowest
             columns["lost_beyond_first"] = lost - first
-        row: dict[str, Any] = {"policy": policy, "runs": scenario.runs}
-        for column, samples in columns.items():
-            row |= {column: float(samples.mean()), f"{column}_margin": float(margin(samples))}
-        rows.append(row)
+        rows.append({"policy": policy, "runs": scenario.runs, **means(columns)})
     plots = [out / f"{name}-losses.png", out / f"{name}-volumes.png"]
     for plot, path in zip((plot_losses, plot_volumes), plots, strict=True):
         plot(path, World(scenario, seed), outcomes)
     return rows, plots
 
 
-def _figure(name: str, runs: int, seed: int, out: Path) -> tuple[Rows, list[Path]]:
+def _figure(name: str, runs: int, seed: int, out: Path) -> "Plotted":
     import numpy as np
 
     from engine.simulation import article_plots, articles
@@ -125,37 +123,23 @@ def _figure(name: str, runs: int, seed: int, out: Path) -> tuple[Rows, list[Path
 
 
 @contextmanager
-def _progress(total: int) -> Iterator[Callable[[], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Simulating", total=total)
-        yield lambda: progress.advance(task)
+def _progress(total: int) -> Iterator[Callable[[], object]]:
+    with progress("Simulating", total) as advance:
+        yield map(advance, count(1)).__next__
 
 
-def _print_table(rows: Rows) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
+def _print_table(rows: "Figures") -> None:
     names = [name for name in rows[0] if not name.endswith("_margin")]
-    table = Table(box=box.SIMPLE_HEAD)
-    for name in names:
-        table.add_column(
-            name.replace("_", " "), justify="left" if isinstance(rows[0][name], str) else "right"
-        )
-    for row in rows:
-        table.add_row(*(_cell(row, name, rows) for name in names))
-    Console().print(table)
+    cells = [[_cell(row, name, rows) for name in names] for row in rows]
+    texts = sum(isinstance(rows[0][name], str) for name in names)
+    print_table([name.replace("_", " ") for name in names], cells, texts)
     if "lost" in names:
         print("won: expected responses x value. lost: how much more the best action would have won.")
     if any(math.isfinite(value) for name, value in rows[0].items() if name.endswith("_margin")):
         print("± is a 95% interval for the mean over the runs.")
 
 
-def _cell(row: dict[str, Any], name: str, rows: Rows) -> str:
+def _cell(row: dict[str, Any], name: str, rows: "Figures") -> str:
     if not isinstance(row[name], float):
         return str(row[name])
     largest = max(abs(other[name]) for other in rows)

@@ -99,14 +99,14 @@ def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], ob
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
     """Aligned columns, never cut to fit: the first are text, the rest figures."""
-    lines = [list(map(shown, row)) for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        aligned = (
-            cell.ljust(width) if place < text_columns else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(line, widths, strict=True))
-        )
-        print("  ".join(aligned).rstrip())
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = (Column(name, justify="left" if n < text_columns else "right") for n, name in enumerate(header))
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(shown, row))
+    Console(width=1_000_000, markup=False, emoji=False, highlight=False).print(table)
 
 
 def counted(number: int, noun: str) -> str:

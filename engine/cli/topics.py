@@ -84,7 +84,7 @@ def tail(
 
 
 def _line(topic: str, message: "Message") -> str:
-    from engine.core.codec import encode, unframed
+    from engine.core.messages.codec import encode, unframed
     from engine.kafka.dead_letters import DeadLetter
 
     value = (

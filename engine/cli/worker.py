@@ -61,10 +61,7 @@ def worker(
     replication_factor: ReplicationFactor = None,
     broker_patched: Annotated[
         bool | None,
-        Option(
-            "--broker-patched",
-            help="Run on a Kafka 4.3 or 4.4 that has the fix for KAFKA-20734.",
-        ),
+        Option("--broker-patched", help="Run on a Kafka 4.3 or 4.4 that has the fix for KAFKA-20734."),
     ] = None,
     stop_with_stdin: Annotated[bool, Option(hidden=True)] = False,
 ) -> None:

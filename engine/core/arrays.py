@@ -12,7 +12,7 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
-Table = NDArray[np.void]
+Rows = NDArray[np.void]
 """A structured array: one row a record."""
 
 A = TypeVar("A", bound=NDArray[Any])
@@ -20,13 +20,11 @@ A = TypeVar("A", bound=NDArray[Any])
 NEVER = np.iinfo(np.int64).max
 
 
-def hashes(ids: Sequence[Any], seed: int) -> Hashes:
-    """A stable 128-bit hash of each id, as two columns. `7` and `"7"` hash alike."""
-    try:
-        texts = list(map(str.encode, ids))
-    except TypeError:
-        texts = list(map(str.encode, map(str, ids)))
-    return np.frombuffer(b"".join(map(xxh3_128_digest, texts, repeat(seed))), "<u8").reshape(-1, 2)
+def hashes(ids: Sequence[str], seed: int) -> Hashes:
+    """A stable 128-bit hash of each id, as two columns."""
+    return np.frombuffer(b"".join(map(xxh3_128_digest, map(str.encode, ids), repeat(seed))), "<u8").reshape(
+        -1, 2
+    )
 
 
 def paired(requests: Hashes, customers: Hashes) -> Hashes:

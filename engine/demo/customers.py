@@ -32,7 +32,7 @@ _MEDIAN_DELAY_S, _LONGEST_DELAY_S = 0.4, 4.0
 _RECENT_ROUNDS = 12
 
 
-class Customers:
+class SimulatedCustomers:
     def __init__(self, engine: Interface, seed: int | None = None) -> None:
         self.shown = self.won = 0
         self.even_split = 0.0

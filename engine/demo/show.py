@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.table import Table
 
 from engine.client import Client
-from engine.demo.customers import LEAVER, NEWCOMER, PRODUCTS, Customers
+from engine.demo.customers import LEAVER, NEWCOMER, PRODUCTS, SimulatedCustomers
 
 _ROUND_S, _PER_CHANNEL = 0.25, 250
 _PIPED_S = 10
@@ -20,7 +20,7 @@ _STORY_S = 60
 
 def run(client: Client, console: Console, seconds: float | None) -> None:
     """Until the time is up, or Ctrl-C."""
-    customers = Customers(client)
+    customers = SimulatedCustomers(client)
     for name, product in PRODUCTS.items():
         if name != NEWCOMER:
             customers.launch(name, min_reach=1 if product.channel == "email" else None)
@@ -66,7 +66,7 @@ def run(client: Client, console: Console, seconds: float | None) -> None:
         )
 
 
-def _table(client: Client, customers: Customers, now_s: float) -> Table:
+def _table(client: Client, customers: SimulatedCustomers, now_s: float) -> Table:
     table = Table(
         box=box.SIMPLE_HEAD, title=f"After {now_s:.0f} s", title_justify="left", padding=(0, 1, 0, 0)
     )

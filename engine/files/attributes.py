@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from engine.clock import now_ms
-from engine.core.messages import Action, Attribute, Condition
-from engine.core.times import epoch_ms
+from engine.core.messages import Attribute, CheckedAction, Condition
+from engine.core.messages.times import epoch_ms
 from engine.errors import BadInput
 from engine.files import cells
 from engine.files.scratch import literal
@@ -21,13 +21,13 @@ _TEXT_BYTES = 4_000
 """Keeps a request far under its size limit, which would otherwise stop a campaign half way."""
 
 
-def rules_by_attribute(actions: Iterable[Action]) -> dict[str, Rules]:
+def rules_by_attribute(actions: Iterable[CheckedAction]) -> dict[str, Rules]:
     """Only of actions that can still be offered."""
     tested: dict[str, Rules] = defaultdict(lambda: defaultdict(list))
     for action in actions:
         if action.status == "active" and (action.ends_at is None or epoch_ms(action.ends_at) > now_ms()):
             for rule in action.eligibility or ():
-                tested[rule.attribute][str(action.action_id)].append(rule)
+                tested[rule.attribute][action.action_id].append(rule)
     return dict(tested)
 
 

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from engine.core import limits
-from engine.core.messages import Action, Decision
+from engine.core.messages import CheckedAction, Decision, limits
 from engine.errors import BadInput
 from engine.files import cells, ids, names
 from engine.files.attributes import Rules, attribute, rules_by_attribute
@@ -15,9 +14,9 @@ from engine.files.messages import json_object
 from engine.files.scratch import literal
 from engine.files.source import Source
 from engine.files.table import Column, Table, key, some
-from engine.files.writer import Kind
+from engine.files.writer import ColumnType
 
-OFFER_COLUMNS: dict[str, Kind] = {
+OFFER_COLUMNS: dict[str, ColumnType] = {
     **dict.fromkeys(("request_id", "customer_id", "action_id"), "VARCHAR"),
     "rank": "BIGINT",
     "group": "VARCHAR",
@@ -65,7 +64,7 @@ class Customers:
     """A checked customer file. The channel's rules say which columns are attributes, and of which type."""
 
     def __init__(
-        self, source: Source, actions: Iterable[Action], channel: str, id_column: str | None = None
+        self, source: Source, actions: Iterable[CheckedAction], channel: str, id_column: str | None = None
     ) -> None:
         catalogue = list(actions)
         self._channel, self._actions = channel, _actions_of(channel, catalogue)
@@ -118,7 +117,7 @@ class Customers:
             )
         return columns
 
-    def _candidate_lists(self, column: Column, catalogue: list[Action]) -> str:
+    def _candidate_lists(self, column: Column, catalogue: list[CheckedAction]) -> str:
         table, listed = self._table, cells.id_list(self._table, column)
         table.refuse(
             column, f"len({listed}) > {limits.CANDIDATES}", f"has over {limits.CANDIDATES:,} actions"
@@ -136,7 +135,7 @@ class Customers:
         return listed
 
     def _score_columns(self, attributes: set[Column]) -> dict[str, Column]:
-        own = [str(action.action_id) for action in self._actions]
+        own = [action.action_id for action in self._actions]
         by_key = defaultdict(list)
         for action_id in own:
             by_key[key(action_id)].append(action_id)
@@ -183,9 +182,9 @@ def offer_rows(decisions: Iterable[Decision]) -> list[OfferRow]:
     return rows
 
 
-def _actions_of(channel: str, actions: list[Action]) -> list[Action]:
+def _actions_of(channel: str, actions: list[CheckedAction]) -> list[CheckedAction]:
     own = [action for action in actions if action.channel == channel]
-    outbound = sorted({str(action.channel) for action in actions if action.direction == "outbound"})
+    outbound = sorted({action.channel for action in actions if action.direction == "outbound"})
     if channel not in outbound:
         cause = "is inbound, and inbound decisions are not remembered" if own else "has no actions"
         raise BadInput(f"channel {channel!r} {cause}; the outbound channels are {some(outbound) or 'none'}")

@@ -9,9 +9,9 @@ import msgspec
 
 from engine.core.messages import Action
 from engine.errors import BadInput
-from engine.files.writer import Kind, is_table, replacing, table_writer
+from engine.files.writer import ColumnType, is_table, replacing, table_writer
 
-_COLUMNS: dict[str, Kind] = {
+_COLUMNS: dict[str, ColumnType] = {
     **dict.fromkeys(("action_id", "channel", "direction", "status", "response_window"), "VARCHAR"),
     **dict.fromkeys(("prior.positives", "prior.negatives", "min_reach", "value", "weight"), "DOUBLE"),
     "min_propensity": "DOUBLE",

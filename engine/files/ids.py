@@ -1,6 +1,6 @@
 """A column of ids, without what exports add to them. Each function checks the column, then returns its SQL."""
 
-from engine.core import limits
+from engine.core.messages import limits
 from engine.files import cells
 from engine.files.footers import FOOTER
 from engine.files.scratch import literal

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
 
-from engine.core.arrays import Floats, Ints
+from engine.core.arrays import Ints
+from engine.core.evaluation.earnings import Log, Test, chi_square
 from engine.errors import BadInput
 from engine.files import cells, ids, names, times
 from engine.files.source import Source
@@ -26,20 +26,6 @@ _MAX_LEVELS = 50
 _BEYOND_CHANCE = 1e-4
 _STRONG = 0.1
 """Cramer's V. A second outcome, such as spend, depends on the action too, but seldom this strongly."""
-
-
-class Test(NamedTuple):
-    """Actions that competed for the same customers."""
-
-    impressions: Ints
-    positives: Ints
-
-
-class Log(NamedTuple):
-    tests: list[Test]
-    columns: dict[str, str]
-    doubts: dict[str, str]
-    """Reasons to think that actions were not given at random, by code."""
 
 
 def read_log(source: Source, named: dict[str, str | None], ignored: Sequence[str] = ()) -> Log:
@@ -80,13 +66,6 @@ def read_log(source: Source, named: dict[str, str | None], ignored: Sequence[str
             )
     table.unused(found.values())
     return Log(tests, {role: column.name for role, column in found.items()}, doubts)
-
-
-def chi_square(counts: Ints | Floats) -> tuple[float, int]:
-    """Pearson's statistic for the independence of rows and columns, and its degrees of freedom."""
-    counts = counts[counts.any(axis=1)][:, counts.any(axis=0)].astype(np.float64)
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
-    return float(((counts - expected) ** 2 / expected).sum()), (len(counts) - 1) * (counts.shape[1] - 1)
 
 
 def _totals(table: Table, found: dict[str, Column]) -> tuple[str, str]:

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from engine.core.messages import Action, Impression, Request, Response
-from engine.core.refusals import Refusal
+from engine.core.messages import Action, CheckedAction, Impression, Request, Response
+from engine.core.messages.refusals import Refusal
 from engine.errors import BadInput
 from engine.files import cells, ids, names, times
 from engine.files.attributes import Rules, attribute, rules_by_attribute
@@ -18,7 +18,7 @@ from engine.files.scratch import literal
 from engine.files.source import Source, Spelling
 from engine.files.table import Column, Table, key
 
-Topic = Literal["actions", "requests", "impressions", "responses"]
+InputTopic = Literal["actions", "requests", "impressions", "responses"]
 Reading = Callable[[Table, Column], str]
 
 _TYPES: dict[str, type[msgspec.Struct]] = {
@@ -30,7 +30,7 @@ _TYPES: dict[str, type[msgspec.Struct]] = {
 _BATCH = 10_000
 
 
-class Batch(NamedTuple):
+class Chunk(NamedTuple):
     values: list[bytes]
     places: list[int]
 
@@ -68,7 +68,7 @@ _MAPS: dict[str, Reading] = {"attributes": cells.guessed, "scores": cells.share}
 class Messages:
     """A file's messages as JSON values, in batches. It can be read twice: once to check, once to send."""
 
-    def __init__(self, source: Source, topic: Topic, actions: Iterable[Action] = ()) -> None:
+    def __init__(self, source: Source, topic: InputTopic, actions: Iterable[CheckedAction] = ()) -> None:
         """The rules of `actions` say how to read a table's attributes."""
         self._source, self.topic = source, topic
         self._table: Table | None = None
@@ -102,16 +102,16 @@ class Messages:
         self.unused_columns = table.unused([*used, reason])
         self._query = f"SELECT encode({message}::VARCHAR), n FROM cells"
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Chunk]:
         if self._table:
             for rows in self._table.batches(self._query, _BATCH):
-                yield Batch([row[0] for row in rows], [row[1] for row in rows])
+                yield Chunk([row[0] for row in rows], [row[1] for row in rows])
             return
         found = self._json()
         while items := list(islice(found, _BATCH)):
-            yield Batch([value for _, value in items], [place for place, _ in items])
+            yield Chunk([value for _, value in items], [place for place, _ in items])
 
-    def refused(self, batch: Batch, refusals: list[Refusal]) -> BadInput:
+    def refused(self, batch: Chunk, refusals: list[Refusal]) -> BadInput:
         first = min(refusals)
         n = batch.places[first.item]
         place = self._table.place(n) if self._table else f"{self._source.name}, {self._unit} {n}"
@@ -141,7 +141,7 @@ def json_object(fields: dict[str, str]) -> str:
     return f"json_object({', '.join(f'{literal(name)}, {value}' for name, value in fields.items())})"
 
 
-def _column(table: Table, topic: Topic, field: str) -> Column | None:
+def _column(table: Table, topic: InputTopic, field: str) -> Column | None:
     if field == "time" and topic == "impressions":
         return names.impression_time(table)
     if field == "time" and topic == "responses":
@@ -149,7 +149,7 @@ def _column(table: Table, topic: Topic, field: str) -> Column | None:
     return table.find(*names.of(field))
 
 
-def _rules(table: Table, actions: Iterable[Action]) -> dict[str, Rules]:
+def _rules(table: Table, actions: Iterable[CheckedAction]) -> dict[str, Rules]:
     query = f"SELECT DISTINCT {ids.name(table, table.column('channel'))} FROM cells"
     channels = {channel for batch in table.batches(query) for (channel,) in batch}
     return rules_by_attribute(action for action in actions if action.channel in channels)

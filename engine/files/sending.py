@@ -2,19 +2,17 @@
 
 from collections.abc import Callable
 
-import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from engine.client import Client
 from engine.clock import now_ms
 from engine.core.catalogue import Catalogue
-from engine.core.changes import read_puts
-from engine.core.differences import Difference, differences
-from engine.core.intake import read_events
+from engine.core.catalogue.differences import Difference, differences
+from engine.core.counting.intake import read_events
 from engine.core.messages import Action, ActionChange
-from engine.core.requests import read_requests
-from engine.files.messages import Batch, Messages
+from engine.core.messages.requests import read_requests
+from engine.files.messages import Chunk, Messages
 from engine.kafka.cluster import explained
 from engine.kafka.writer import Records
 
@@ -30,16 +28,15 @@ class Puts(Struct):
 
 def planned_puts(messages: Messages, catalogue: Catalogue) -> Puts:
     batches = list(messages)
-    whole = Batch(
+    whole = Chunk(
         [v for batch in batches for v in batch.values], [n for batch in batches for n in batch.places]
     )
     checked = catalogue.check(whole.values, [now_ms()] * len(whole.values))
     if checked.refusals:
         raise messages.refused(whole, checked.refusals)
-    given, _ = read_puts(whole.values, respell=True)
     actions, found, latest = [], list[Difference](), dict[str, Action]()
-    for item, new in enumerate(checked.messages):
-        name, action = str(new.action_id), given[item]
+    for item, new in checked.accepted.items():
+        name, action = new.action_id, checked.given[item]
         # A second row for an action replaces the first, so it is compared with that.
         if old := latest.get(name) or catalogue.get(name):
             found += differences(old, action if isinstance(action, Action) else new, new)
@@ -55,11 +52,10 @@ def check(messages: Messages, catalogue: Catalogue, advance: Callable[[int], obj
     count, topic = 0, messages.topic
     assert topic != "actions"
     for batch in messages:
-        arrivals_ms = np.full(len(batch.values), now_ms())
         if topic == "requests":
-            refusals = read_requests(batch.values, arrivals_ms.tolist()).refusals
+            refusals = read_requests(batch.values, [now_ms()] * len(batch.values)).refusals
         else:
-            refusals = read_events(topic, batch.values, arrivals_ms, catalogue).refusals
+            refusals = read_events(topic, batch.values, now_ms(), catalogue).refusals
         if refusals:
             raise messages.refused(batch, refusals)
         advance(count := count + len(batch.values))

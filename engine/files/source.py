@@ -1,6 +1,5 @@
 """A user's file as bytes or as text, wherever it comes from and however it is packed."""
 
-import codecs
 import gzip
 import io
 import re
@@ -8,21 +7,22 @@ import shutil
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, Literal
 
-import charset_normalizer
+import chardet
 
 from engine.errors import BadInput
 from engine.files.archive import unpack
 from engine.files.scratch import Scratch, scratch
 
-_ENCODINGS = ["utf_16", "utf_16_le", "cp1252", "cp1251", "cp932", "gbk", "cp949"]
-"""What spreadsheets save, besides UTF-8. Narrowing the choice makes a guess from a few accents much safer."""
-_BLOCK = 1 << 18
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252", "cp1251", "cp932", "gb18030", "cp949"]
+"""What spreadsheets save. Narrowing the choice makes a guess from a few accents much safer."""
+_SAMPLE_LINES, _LINE_BYTES = 200, 1 << 12
 
 
 @dataclass(frozen=True)
@@ -86,23 +86,20 @@ class Source:
                 return "utf_8_sig" if "é".encode(name, "ignore") == "é".encode() else name
             except LookupError:
                 raise BadInput(f"--encoding {name!r} is not an encoding; try utf-8 or cp1252") from None
-        # Plain ASCII tells nothing, so the sample is the first block with anything else in it.
-        with self._bytes() as file:
-            while (sample := file.read(_BLOCK)) and sample.isascii() and b"\0" not in sample:
-                pass
-            sample += b"" if b"\0" in sample else file.readline(_BLOCK)
-        if sample.count(0) * 8 <= len(sample):  # not UTF-16
-            with suppress(UnicodeError):
-                codecs.utf_8_decode(sample)
-                return "utf_8_sig"
-            sample = b"\n".join(line for line in sample.splitlines() if not line.isascii())
-        if not (best := charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()):
-            raise BadInput(f"{self.name} is not text in an encoding that is known here: give --encoding")
-        if not best.encoding.startswith("utf"):
-            self.spelling.notify(
-                f"Reading {self.name} as {best.encoding}; if that is wrong, give --encoding."
+        with (
+            self._bytes() as file
+        ):  # plain ASCII tells nothing, so the sample is the header and the first other lines
+            header, lines = file.readline(_LINE_BYTES), iter(partial(file.readline, _LINE_BYTES), b"")
+            sample = header + b"".join(
+                islice((line for line in lines if not line.isascii() or 0 in line), _SAMPLE_LINES)
             )
-        return best.encoding
+        if not (
+            found := chardet.detect(sample, compat_names=False, include_encodings=_ENCODINGS)["encoding"]
+        ):
+            raise BadInput(f"{self.name} is not text in an encoding that is known here: give --encoding")
+        if not found.startswith("utf"):
+            self.spelling.notify(f"Reading {self.name} as {found}; if that is wrong, give --encoding.")
+        return found
 
 
 @contextmanager

@@ -15,8 +15,8 @@ from engine.errors import BadInput
 from engine.files.scratch import Scratch, literal, scratch
 from engine.files.table import FORMULA
 
-Kind = Literal["VARCHAR", "BIGINT", "DOUBLE"]
-Rows = Sequence[Mapping[str, object] | msgspec.Struct]
+ColumnType = Literal["VARCHAR", "BIGINT", "DOUBLE"]
+FileRows = Sequence[Mapping[str, object] | msgspec.Struct]
 
 _FORMATS = {".csv": "FORMAT csv", ".csv.gz": "FORMAT csv, COMPRESSION gzip", ".parquet": "FORMAT parquet"}
 _PART_BYTES = 4 << 20
@@ -27,7 +27,7 @@ def is_table(path: Path) -> bool:
 
 
 @contextmanager
-def table_writer(path: Path, columns: Mapping[str, Kind]) -> Iterator[Callable[[Rows], object]]:
+def table_writer(path: Path, columns: Mapping[str, ColumnType]) -> Iterator[Callable[[FileRows], object]]:
     """Gives a function that adds rows. The name's ending picks the format; `-` is CSV on standard output."""
     name = ".csv" if str(path) == "-" else path.name.lower()
     options = next((options for ending, options in _FORMATS.items() if name.endswith(ending)), None)
@@ -42,7 +42,7 @@ def table_writer(path: Path, columns: Mapping[str, Kind]) -> Iterator[Callable[[
 class _Parts:
     """Rows are converted while more are still coming, so that little is left to do at the end."""
 
-    def __init__(self, space: Scratch, columns: Mapping[str, Kind], options: str) -> None:
+    def __init__(self, space: Scratch, columns: Mapping[str, ColumnType], options: str) -> None:
         self._space, self._options, self._csv = space, options, "csv" in options
         self._lines, self._paths = bytearray(), list[Path]()
         texts = [name for name, kind in columns.items() if kind == "VARCHAR" and self._csv]
@@ -51,7 +51,7 @@ class _Parts:
         read = f"read_json({literal(self._rows)}, format = 'newline_delimited', columns = {dict(columns)})"
         self._query = f"SELECT {cells} FROM {read}"
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: FileRows) -> None:
         self._lines += msgspec.json.Encoder().encode_lines(rows)
         if len(self._lines) > _PART_BYTES:
             self._convert()

@@ -2,8 +2,8 @@
 
 import logging
 import re
-import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -17,6 +17,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from engine.errors import BadInput, BrokerUnreachable, EngineError
 from engine.kafka import security
@@ -28,6 +29,8 @@ Edge = Literal["start", "stable", "end"]
 """`stable` is as far as a reader of committed records can get; `end` includes open transactions."""
 
 C = TypeVar("C")
+THREADS = ThreadPoolExecutor(max_workers=1_024, thread_name_prefix="kafka")
+"""For calls that may hang, and then have to be abandoned."""
 
 _PREFIX = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 _NOTE = "topic id "
@@ -58,6 +61,7 @@ class Partition(NamedTuple):
 class Topic(NamedTuple):
     id: str
     partitions: list[Partition]
+    replicas: int = 1
 
 
 @contextmanager
@@ -71,16 +75,19 @@ def explained() -> Iterator[None]:
         ) from None
 
 
-def patiently(work: Callable[[], C], seconds: float = 30) -> C:
+def patiently(work: Callable[[], C], seconds: float = 30, also: tuple[type[Exception], ...] = ()) -> C:
     """Do work that is safe to repeat, on a broker that has answered but may be starting or electing leaders."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            return work()
-        except (KafkaException, TimeoutError) as error:
-            if (isinstance(error, KafkaException) and permanent(error)) or time.monotonic() >= deadline:
-                raise
-            time.sleep(0.1)
+
+    def passing(error: BaseException) -> bool:
+        return (
+            not permanent(error)
+            if isinstance(error, KafkaException)
+            else isinstance(error, (TimeoutError, *also))
+        )
+
+    return Retrying(
+        stop=stop_after_delay(seconds), wait=wait_fixed(0.1), retry=retry_if_exception(passing), reraise=True
+    )(work)
 
 
 def permanent(error: KafkaException) -> EngineError | None:
@@ -142,12 +149,12 @@ class Cluster:
     def at(self, partition: Partition, offset: int = OFFSET_INVALID) -> TopicPartition:
         return TopicPartition(self.name(partition.topic), partition.number, offset)
 
-    def describe(self, topics: Iterable[str]) -> dict[str, Topic]:
+    def describe(self, topics: Collection[str]) -> dict[str, Topic]:
         """Those of the topics that exist."""
-        return self._describing(topics)()
+        return patiently(lambda: self._describing(topics)(), self.patience_s)
 
-    def pin(self, topics: Iterable[str]) -> None:
-        self.pinned = patiently(lambda: self.describe(topics), self.patience_s) | self.pinned
+    def pin(self, topics: Collection[str]) -> None:
+        self.pinned = self.describe(topics) | self.pinned
 
     def pinned_ends(
         self, partitions: Collection[Partition], also: Iterable[str] = ()
@@ -171,7 +178,7 @@ class Cluster:
                 )
 
     def partitions(self, *topics: str) -> list[Partition]:
-        found = patiently(lambda: self.describe(topics), self.patience_s)
+        found = self.describe(topics)
         if missing := [self.name(topic) for topic in topics if topic not in found]:
             raise EngineError(
                 "missing_topic", f"{missing[0]} does not exist: check --prefix, or start `engine worker`"
@@ -185,10 +192,8 @@ class Cluster:
 
     def offsets_since(self, partitions: list[Partition], time_ms: int) -> dict[Partition, int]:
         """Each partition's first offset at or after a time; its end if there is none."""
-        ends, found = (
-            self.offsets(partitions, "end"),
-            self._list(partitions, OffsetSpec.for_timestamp(time_ms), "end"),
-        )
+        ends = self.offsets(partitions, "end")
+        found = self._list(partitions, OffsetSpec.for_timestamp(time_ms), "end")
         return {partition: ends[partition] if at.offset < 0 else at.offset for partition, at in found.items()}
 
     def last_arrival_ms(self, topic: str) -> int | None:
@@ -247,7 +252,9 @@ class Cluster:
                     continue
                 topic, described = self.short(name), future.result()
                 partitions = [Partition(topic, number) for number in range(len(described.partitions))]
-                found[topic] = Topic(str(described.topic_id), partitions)
+                found[topic] = Topic(
+                    str(described.topic_id), partitions, min(len(p.replicas) for p in described.partitions)
+                )
             return found
 
         return answer
@@ -281,22 +288,25 @@ class Cluster:
         return patiently(ask, self.patience_s)
 
     def _connect(self) -> int:
-        deadline = time.monotonic() + REQUEST_S
-        while True:
-            try:
-                return len(self.admin.describe_cluster(request_timeout=1).result().nodes)
-            except KafkaException:
-                self.admin.poll(0)
+        def unanswered(error: BaseException) -> bool:
+            self.admin.poll(0)
+            return isinstance(error, KafkaException) and not any(
+                last.code() in _REFUSED for last in self._errors
+            )
+
+        tries = Retrying(stop=stop_after_delay(REQUEST_S), retry=retry_if_exception(unanswered), reraise=True)
+        try:
+            return tries(lambda: len(self.admin.describe_cluster(request_timeout=1).result().nodes))
+        except KafkaException:
             last = self._errors[0] if self._errors else None
-            if last is not None and last.code() in _REFUSED:
-                raise BrokerUnreachable(_REFUSED[last.code()], f"cannot connect to Kafka: {last.str()}")
-            if time.monotonic() > deadline:
-                cause = f" ({last.str()})" if last is not None else ""
-                raise BrokerUnreachable(
-                    "broker_unreachable",
-                    f"no Kafka broker answers at {self.address}{cause}: check --bootstrap-server and "
-                    "security.protocol, or start one with `engine broker`",
-                )
+        if last is not None and last.code() in _REFUSED:
+            raise BrokerUnreachable(_REFUSED[last.code()], f"cannot connect to Kafka: {last.str()}")
+        cause = f" ({last.str()})" if last is not None else ""
+        raise BrokerUnreachable(
+            "broker_unreachable",
+            f"no Kafka broker answers at {self.address}{cause}: check --bootstrap-server and "
+            "security.protocol, or start one with `engine broker`",
+        )
 
 
 def _note(committed: TopicPartition) -> str:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import Message
 
-from engine.core import codec, spellings
+from engine.core.messages import codec, spellings
 from engine.kafka.cluster import Cluster
 from engine.kafka.reader import read_all
-from engine.kafka.writer import Records
+from engine.kafka.writer import Headers, Records
 
 _KEY_BYTES, _VALUE_BYTES = 1 << 20, 7_000_000
 
@@ -52,7 +52,7 @@ _HEADERS = DeadLetter._fields[2:]
 
 
 def records(letters: Iterable[DeadLetter]) -> Records:
-    values, keys, headers = [], [], []
+    values, keys, headers = [], [], list[Headers]()
     for letter in letters:
         if len(letter.value or b"") > _VALUE_BYTES or len(letter.key or b"") > _KEY_BYTES:
             letter = letter._replace(detail=f"{letter.detail}; this copy is cut short")

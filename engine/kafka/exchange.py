@@ -7,22 +7,22 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from engine.clock import now_ms
+from engine.clock import Patience, now_ms
 from engine.core.catalogue import Catalogue
-from engine.core.messages import Decision, Request
-from engine.core.portions import portions
-from engine.core.requests import checked_requests
+from engine.core.deciding.portions import portions
+from engine.core.messages import CheckedRequest, Decision
+from engine.core.messages.requests import checked_requests
 from engine.errors import BadInput, EngineError
 from engine.kafka.cluster import Cluster
-from engine.kafka.formats import Parcel, Reply, pack, unpack
-from engine.kafka.parcels import CORRELATION, correlations_of, owner_of
+from engine.kafka.formats import OutboundBatch, Reply, pack, unpack
 from engine.kafka.reader import Reader
-from engine.kafka.writer import Records, Writer
+from engine.kafka.routing import CORRELATION, correlations_of, owner_of
+from engine.kafka.writer import Headers, Records, Writer
 
 _decode = msgspec.json.Decoder(Decision).decode
 
 _IDLE_S = 0.25
-_PARCELS_AHEAD = 10
+_BATCHES_AHEAD = 10
 
 
 class Exchange:
@@ -33,29 +33,28 @@ class Exchange:
         self._reader = Reader.of(cluster, "decisions", from_start=False)
         self._used_at = time.monotonic()
 
-    def ask(self, values: Sequence[bytes], requests: Sequence[Request], timeout_s: float) -> list[Decision]:
+    def ask(
+        self, values: Sequence[bytes], requests: Sequence[CheckedRequest], timeout_s: float
+    ) -> list[Decision]:
         if time.monotonic() > self._used_at + _IDLE_S:
             self._skip_ahead()
         call = os.urandom(9).hex().encode()
-        headers = [[(CORRELATION, b"%b%d" % (call, item))] for item in range(len(values))]
+        headers: list[Headers] = [[(CORRELATION, b"%b%d" % (call, item))] for item in range(len(values))]
         # One key for the whole call keeps it in order, which matters to budgets and repeats.
         self._writer.send(Records("requests", values, [call] * len(values), headers))
         answers: dict[int, Decision] = {}
-        deadline = time.monotonic() + timeout_s
+        patience = Patience(timeout_s)
         while len(answers) < len(values):
-            if time.monotonic() > deadline:
+            if patience.has_run_out(len(values) - len(answers)):
                 first = next(request for item, request in enumerate(requests) if item not in answers)
                 raise TimeoutError(
                     f"no decision for {len(values) - len(answers)} of {len(values)} requests, such as "
                     f"{first.request_id!r}, after {timeout_s:g} s: is a worker running for {self._cluster.prefix!r}?"
                 )
-            before = len(answers)
             messages = self._reader.poll(0.1)
             for message, correlation in zip(messages, correlations_of(messages), strict=True):
                 if correlation and correlation.startswith(call):
                     answers[int(correlation[len(call) :])] = _decode(message.value() or b"")
-            if len(answers) > before:
-                deadline = time.monotonic() + timeout_s
         self._used_at = time.monotonic()
         return [answers[item] for item in range(len(values))]
 
@@ -87,9 +86,9 @@ def stream(
     def receive(reader: Reader, leave: int) -> Iterator[list[Decision]]:
         while len(waiting) > leave:
             key, size, ends_batch = waiting.popleft()
-            deadline = time.monotonic() + timeout_s
+            patience = Patience(timeout_s)
             while len(replies[key]) < size:
-                if time.monotonic() > deadline:
+                if patience.has_run_out():
                     raise TimeoutError(
                         f"no decisions after {timeout_s:g} s: is a worker running for {cluster.prefix!r}?"
                     )
@@ -107,18 +106,18 @@ def stream(
     with Reader.of(cluster, "replies", from_start=False) as reader:
         for values in batches:
             requests = checked_requests(values, checked_ms := now_ms())
-            channels = {str(request.channel) for request in requests}
+            channels = {request.channel for request in requests}
             if len(channels) > 1:
                 raise BadInput("the requests of one batch must all be for the same channel")
-            owner = owner_of(channels.pop() if channels else "", width)
+            owner = owner_of(channels.pop() if channels else "", catalogue, width) or 0
             for portion in portions(requests, list(map(len, values)), catalogue):
                 part, key = list(values[portion]), f"{run}-{owner}-{sent[owner]}".encode()
                 if part:
                     place = (run, sent[owner]) if dry_run else None
-                    parcel = Parcel(part, [checked_ms] * len(part), reply=key, dry_run=place)
-                    writer.send(Records("outbound", [pack(parcel)], partition=owner))
+                    passed = OutboundBatch(part, [checked_ms] * len(part), reply=key, dry_run=place)
+                    writer.send(Records("outbound", [pack(passed)], partition=owner))
                     sent[owner] += 1
                 replies[key := key if part else os.urandom(9)] = []
                 waiting.append((key, len(part), portion.stop == len(values)))
-                yield from receive(reader, _PARCELS_AHEAD)
+                yield from receive(reader, _BATCHES_AHEAD)
         yield from receive(reader, 0)

@@ -9,9 +9,9 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from engine.core.lift import Lift
-from engine.core.progress import Horizon, Mark, Progress
-from engine.core.unlearned import Recent, Responses
+from engine.core.counting.progress import Horizon, Mark, Progress
+from engine.core.counting.unlearned import Recent, Responses
+from engine.core.evaluation.lift import Lift
 from engine.errors import EngineError
 
 FORMAT = 2
@@ -84,7 +84,7 @@ class SettingsChange(Struct):
     """With `actions_id`: the offset in `actions` up to which workers of format 1 judged the puts."""
 
 
-class Parcel(Struct, array_like=True):
+class OutboundBatch(Struct, array_like=True):
     """`outbound`: checked requests for one partition's channels."""
 
     values: list[bytes]
@@ -93,17 +93,17 @@ class Parcel(Struct, array_like=True):
     reply: bytes | None = None
     """If set, the decisions also go to `replies` under this key."""
     dry_run: tuple[str, int] | None = None
-    """The run's name, and the parcel's place among that run's parcels for this partition."""
+    """The run's name, and the batch's place among that run's batches for this partition."""
 
 
 class Reply(Struct, array_like=True):
-    """`replies`: the next decisions of a parcel, or why there are none."""
+    """`replies`: the next decisions of a batch, or why there are none."""
 
     decisions: list[bytes]
     error: str | None = None
 
 
-class Commitment(Struct, array_like=True):
+class CommittedWrites(Struct, array_like=True):
     """`commitments`, cut into pages: `outbound` has been decided up to `position`, with these writes."""
 
     position: int

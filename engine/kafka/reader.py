@@ -1,44 +1,44 @@
 """Reading committed records from given offsets, outside any consumer group."""
 
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Self
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 
-from engine.core import limits
+from engine.clock import Patience
+from engine.core.messages import limits
 from engine.kafka.cluster import REQUEST_S, Cluster, Edge, Partition, patiently
 
 _PATIENCE_S = 22
 """Longer than a dead writer's transaction stays open: its 10 s, and 10 s until the broker looks."""
 _FATAL = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._FATAL)
 
-BOUNDED = {"receive.message.max.bytes": 3 * limits.BATCH_BYTES}
-"""librdkafka unpacks zstd into a buffer that it triples while that stays under this. It bounds no other codec."""
+CONSUMER_SETTINGS = {
+    "enable.auto.commit": False,
+    "enable.partition.eof": True,
+    "isolation.level": "read_committed",
+    "auto.offset.reset": "earliest",
+    "fetch.wait.max.ms": 200,
+    "fetch.queue.backoff.ms": 10,
+    "queued.max.messages.kbytes": 16_384,
+    # librdkafka unpacks zstd into a buffer that it triples while that stays under this. It bounds no other codec.
+    "receive.message.max.bytes": 3 * limits.BATCH_BYTES,
+}
 
 
 class Reader:
-    def __init__(self, cluster: Cluster, starts: Mapping[Partition, int]) -> None:
-        self._cluster = cluster
+    def __init__(
+        self,
+        cluster: Cluster,
+        starts: Mapping[Partition, int],
+        on_skip: Callable[[Partition, range], None] = lambda *_: None,
+    ) -> None:
+        """`on_skip` is told of each producer's batch that is too large to read."""
+        self._cluster, self._on_skip = cluster, on_skip
         self._positions: dict[Partition, int] = {}
-        self.too_large: dict[Partition, dict[int, range]] = {}
-        """The producers' batches that were skipped, by their first offsets."""
-        self._consumer = cluster.client(
-            Consumer,
-            {
-                **BOUNDED,
-                "group.id": cluster.group("reader"),
-                "enable.auto.commit": False,
-                "enable.partition.eof": True,
-                "isolation.level": "read_committed",
-                "auto.offset.reset": "earliest",
-                "fetch.wait.max.ms": 200,
-                "fetch.queue.backoff.ms": 10,
-                "queued.max.messages.kbytes": 16_384,
-            },
-        )
+        self._consumer = cluster.client(Consumer, CONSUMER_SETTINGS | {"group.id": cluster.group("reader")})
         for topic in {partition.topic for partition in starts}:
             look_up = partial(self._consumer.list_topics, cluster.name(topic), timeout=REQUEST_S)
             patiently(look_up, cluster.patience_s)
@@ -88,12 +88,11 @@ class Reader:
 
     def until(self, ends: Mapping[Partition, int]) -> Iterator[list[Message]]:
         """Batches of records, up to the ends and perhaps beyond."""
-        deadline = time.monotonic() + _PATIENCE_S
+        patience = Patience(_PATIENCE_S)
         while left := self.behind(ends):
             if messages := self.poll(0.01):
                 yield messages
-                deadline = time.monotonic() + _PATIENCE_S
-            elif time.monotonic() > deadline:
+            elif patience.has_run_out(sum(left.values())):
                 names = ", ".join(self._cluster.name(str(partition)) for partition in left)
                 raise TimeoutError(
                     f"could not read {names} to the end: the broker is away or a transaction hangs"
@@ -112,11 +111,12 @@ class Reader:
         """Otherwise librdkafka fetches that batch again for ever."""
         from engine.kafka import direct  # only now: importing aiokafka would slow every command's start
 
-        if offset not in (skipped := self.too_large.setdefault(partition, {})):
+        if offset >= self._positions[partition]:
             with suppress(KafkaException):  # the error comes again, and with it another try
                 offsets = direct.batch_around(self._cluster, partition, offset)
                 self._consumer.seek(self._cluster.at(partition, offsets.stop))
-                skipped[offset], self._positions[partition] = offsets, offsets.stop
+                self._positions[partition] = offsets.stop
+                self._on_skip(partition, offsets)
 
 
 def arrived(consumer: Consumer, wait_s: float, most: int) -> list[Message]:
@@ -143,10 +143,15 @@ def read_all(
             yield from (m for m in messages if (m.offset() or 0) < ends[reader.partition_of(m)])
 
 
-def read_last(cluster: Cluster, partition: Partition, *, settled: bool = False) -> Message | None:
-    """A partition's last committed record that has a value. `settled` waits for open transactions to end."""
+def read_latest(cluster: Cluster, topic: str) -> dict[str, bytes]:
+    """The last value of each key."""
+    return {(message.key() or b"").decode(): message.value() or b"" for message in read_all(cluster, topic)}
+
+
+def read_last(cluster: Cluster, partition: Partition, edge: Edge = "stable") -> Message | None:
+    """A partition's last committed record that has a value."""
     start = cluster.offsets([partition], "start")[partition]
-    ends = cluster.offsets([partition], "end" if settled else "stable")
+    ends = cluster.offsets([partition], edge)
     look_back, last = 16, None
     while start < ends[partition]:
         first = max(start, ends[partition] - look_back)

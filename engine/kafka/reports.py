@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from confluent_kafka import Message
 from msgspec.structs import replace
 
-from engine.core.lift import Lift
+from engine.core.evaluation.lift import Lift
 from engine.kafka.cluster import Cluster
 from engine.kafka.formats import Lifts, Report, pack, unpack
 from engine.kafka.reader import Reader, read_last
@@ -34,19 +34,14 @@ def latest_of(messages: Sequence[Message]) -> Report | None:
     return unpack(Report, last.value() or b"")[0] if last else None
 
 
-def read(cluster: Cluster) -> Report | None:
-    last = read_last(cluster, cluster.partitions("progress")[0])
-    return latest_of([last]) if last else None
-
-
-def read_lifts(cluster: Cluster) -> dict[str, Lift]:
+def read(cluster: Cluster, *, all_lifts: bool = False) -> Report | None:
     [partition] = cluster.partitions("progress")
     if not (last := read_last(cluster, partition)) or not (report := latest_of([last])):
-        return {}
-    if report.lift_pages:
+        return None
+    if all_lifts and report.lift_pages:
         end = last.offset() or 0
         with Reader(cluster, {partition: end - report.lift_pages}) as reader:
             for messages in reader.until({partition: end}):
                 for page in (message for message in messages if (message.offset() or 0) < end):
                     report.lifts |= unpack(Lifts, page.value() or b"")[0].lifts
-    return report.lifts
+    return report

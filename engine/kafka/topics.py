@@ -1,19 +1,20 @@
 """The topics that the engine needs: creating the missing ones, and checking those that exist."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import combinations
 from typing import NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, ResourceType
 
+from engine.clock import Patience
+from engine.core.messages.times import DAY_MS, HOUR_MS
 from engine.errors import EngineError
-from engine.kafka.cluster import REQUEST_S, Cluster, permanent
+from engine.kafka.cluster import REQUEST_S, Cluster, patiently, permanent
 
 RECORD_BYTES = 8 << 20
 
-_HOUR_MS, _DAY_MS = 3_600_000, 86_400_000
 _ARRIVAL = {"message.timestamp.type": "LogAppendTime"}
 _EVERY_RECORD = {"cleanup.policy": "delete"}
 _FOR_EVER = {**_EVERY_RECORD, "retention.ms": "-1", "retention.bytes": "-1"}
@@ -22,7 +23,7 @@ _LARGE = {"max.message.bytes": str(RECORD_BYTES)}
 _AT_LEAST = ("max.message.bytes", "min.insync.replicas")
 """A larger value than the required one does as well."""
 # Confluent Cloud allows no segment smaller or shorter than these.
-_SEGMENT_BYTES, _SEGMENT_MS = 50 << 20, 4 * _HOUR_MS
+_SEGMENT_BYTES, _SEGMENT_MS = 50 << 20, 4 * HOUR_MS
 _SHORT_TAIL = {"segment.bytes": str(_SEGMENT_BYTES), "segment.ms": str(_SEGMENT_MS)}
 _TRIMMED = {"segment.bytes": str(128 << 20), "segment.ms": str(_SEGMENT_MS)}
 
@@ -53,8 +54,8 @@ class Spec(NamedTuple):
 
 def specs(layout: Layout) -> dict[str, Spec]:
     def kept(days: float) -> dict[str, str]:
-        length_ms = int(days * _DAY_MS)
-        return {"retention.ms": str(length_ms), "segment.ms": str(_DAY_MS if days >= 1 else _SEGMENT_MS)}
+        length_ms = int(days * DAY_MS)
+        return {"retention.ms": str(length_ms), "segment.ms": str(DAY_MS if days >= 1 else _SEGMENT_MS)}
 
     wide, journal = layout.partitions, layout.journal_partitions
     return {
@@ -78,7 +79,7 @@ def specs(layout: Layout) -> dict[str, Spec]:
         "checkpoints": Spec(journal, _LATEST, _SHORT_TAIL),
         "entries": Spec(1, _FOR_EVER | _LARGE, _TRIMMED, fixed_partitions=True),
         "belief-state": Spec(
-            1, _LATEST, _SHORT_TAIL | {"delete.retention.ms": str(_HOUR_MS)}, fixed_partitions=True
+            1, _LATEST, _SHORT_TAIL | {"delete.retention.ms": str(HOUR_MS)}, fixed_partitions=True
         ),
     }
 
@@ -120,29 +121,22 @@ def wanted(cluster: Cluster, layout: Layout, topics: Iterable[str] = ALL) -> lis
     return new
 
 
-def create_missing(cluster: Cluster, layout: Layout, topics: Iterable[str] = ALL) -> dict[str, list[str]]:
+def create_missing(cluster: Cluster, layout: Layout, topics: Collection[str] = ALL) -> dict[str, list[str]]:
     """Returns, for each topic that the broker would not take as it was wanted, the settings left out."""
     existing = cluster.describe(topics)
     missing = [topic for topic in topics if topic not in existing]
     if not missing:
         return {}
     left_out = _create(cluster, wanted(cluster, layout, missing))
-    deadline = time.monotonic() + 30
-    while True:  # until every broker knows them and each partition has a leader
-        try:
-            cluster.offsets(cluster.partitions(*missing), "end")
-            return left_out
-        except (KafkaException, EngineError):
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.05)
+    # Until every broker knows them and each partition has a leader.
+    patiently(lambda: cluster.offsets(cluster.partitions(*missing), "end"), also=(EngineError,))
+    return left_out
 
 
 def faults(cluster: Cluster) -> Iterator[Fault]:
     """All that is missing or wrong. A setting that the broker does not report is taken to be right."""
     existing, by_topic = cluster.describe(ALL), specs(Layout())
     yield from (Fault(topic, "does not exist") for topic in ALL if topic not in existing)
-    replicas = _replicas_of(cluster, existing)
     for topic, values in configs(cluster, existing).items():
         count, twin = len(existing[topic].partitions), existing.get(_TWINS.get(topic, ""))
         if by_topic[topic].fixed_partitions and count != 1:
@@ -152,7 +146,7 @@ def faults(cluster: Cluster) -> Iterator[Fault]:
             yield Fault(
                 topic, f"has {count} partitions but {other} has {len(twin.partitions)}; neither may grow"
             )
-        for name, value in (by_topic[topic].required | _durable(replicas[topic])).items():
+        for name, value in (by_topic[topic].required | _durable(existing[topic].replicas)).items():
             found = values.get(name, value)
             if int(found) < int(value) if name in _AT_LEAST else found.lower() != value.lower():
                 yield Fault(topic, f"has {name}={found}, and needs {value}", (name, value))
@@ -183,8 +177,8 @@ def fix(
                 refused[fault] = cause
             else:
                 changed.add(fault)
-    deadline = time.monotonic() + REQUEST_S
-    while changed.intersection(found) and time.monotonic() < deadline:
+    patience = Patience(REQUEST_S)
+    while changed.intersection(found) and not patience.has_run_out():
         time.sleep(0.05)
         found = list(faults(cluster))
     for fault in sorted(changed.difference(found)):
@@ -211,7 +205,7 @@ def configs(cluster: Cluster, topics: Iterable[str]) -> dict[str, dict[str, str]
 
 def _create(cluster: Cluster, new: list[Wanted]) -> dict[str, list[str]]:
     """Brokers word their refusals as they like, so trial finds the settings that they mean."""
-    by_topic, deadline = specs(Layout()), time.monotonic() + _BROKERS_S
+    by_topic, patience = specs(Layout()), Patience(_BROKERS_S)
     whole = {topic.name: topic for topic in new}
     trials = {topic.name: _trials(topic, by_topic[cluster.short(topic.name)]) for topic in new}
     left_out = {}
@@ -224,7 +218,7 @@ def _create(cluster: Cluster, new: list[Wanted]) -> dict[str, list[str]]:
             elif error.code() in _REFUSED and (trial := next(trials[name], None)):
                 new.append(trial)
             elif error.code() == KafkaError.INVALID_REPLICATION_FACTOR:
-                if time.monotonic() > deadline:
+                if patience.has_run_out():
                     raise EngineError(
                         "too_few_brokers",
                         f"{cause.rstrip('.')}. Start the brokers that are down; to keep fewer copies for good, "
@@ -287,17 +281,6 @@ def _durable(replicas: int) -> dict[str, str]:
     return {
         "min.insync.replicas": "2" if replicas >= _REPLICAS else "1",
         "unclean.leader.election.enable": "false",
-    }
-
-
-def _replicas_of(cluster: Cluster, topics: Iterable[str]) -> dict[str, int]:
-    names = [cluster.name(topic) for topic in topics]
-    futures = (
-        cluster.admin.describe_topics(TopicCollection(names), request_timeout=REQUEST_S) if names else {}
-    )
-    return {
-        cluster.short(name): min(len(partition.replicas) for partition in future.result().partitions)
-        for name, future in futures.items()
     }
 
 

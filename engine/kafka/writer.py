@@ -1,18 +1,22 @@
 """Writing to Kafka: plainly, or in a fenced transaction. Both return only once the broker has it all."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from engine.kafka.cluster import Cluster, Partition
+from engine.kafka.cluster import THREADS, Cluster, Partition
 from engine.kafka.topics import RECORD_BYTES
 
 WRITE_S = 10.0
 """How long a write may take, and how long a dead worker's open transaction can hold up readers."""
 
-Headers = list[tuple[str, Any]]
+DEADLINE_S = WRITE_S + 2
+"""When a coordinator moves, librdkafka can wait for it for ever. By this time the transaction has lapsed."""
+Headers = list[tuple[str, str | bytes | None]]
+Consumed = tuple[bytes, Mapping[Partition, int]]
+"""A consumer's group metadata, and its next offsets."""
 
 _SETTINGS = {
     "enable.idempotence": True,
@@ -35,8 +39,8 @@ class Records(NamedTuple):
     values: Sequence[bytes | None]
     keys: Sequence[bytes | str | None] | None = None
     headers: Sequence[Headers | None] | None = None
-    partition: int | Sequence[int] = -1
-    """For all the records, or for each. By default the key chooses."""
+    partition: int = -1
+    """By default the key chooses."""
     receipts: list[Message] | None = None
     """If given, it receives each record as the broker stored it, with its offset and time."""
 
@@ -72,19 +76,18 @@ class Writer:
     ) -> None:
         produce = producer.produce
         for batch in batches:
-            name = self._cluster.name(batch.topic)
-            partitions = repeat(batch.partition) if isinstance(batch.partition, int) else batch.partition
+            name, partition = self._cluster.name(batch.topic), batch.partition
             report = None if errors is None and batch.receipts is None else _reporter(errors, batch.receipts)
-            rows = zip(batch.values, batch.keys or repeat(None), partitions, strict=False)
+            rows = zip(batch.values, batch.keys or repeat(None), strict=False)
             if batch.headers is None:
-                for value, key, partition in rows:
+                for value, key in rows:
                     produce(name, value, key, partition, report)
             else:
-                for (value, key, partition), headers in zip(rows, batch.headers, strict=True):
+                for (value, key), headers in zip(rows, batch.headers, strict=True):
                     produce(name, value, key, partition, report, headers=headers)
 
 
-class Transactor(Writer):
+class TransactionalWriter(Writer):
     """The one writer under its name: making it fences every earlier one and aborts what they left open.
 
     After any error, drop it, make another, and read back what was committed.
@@ -99,14 +102,18 @@ class Transactor(Writer):
             message_timeout_ms=timeout_ms,
             **settings,
         )
+        THREADS.submit(self._fence, topics).result(DEADLINE_S)
+
+    def commit(self, *batches: Records, consumed: Consumed | None = None) -> None:
+        """Write all or nothing."""
+        THREADS.submit(self._commit, batches, consumed).result(DEADLINE_S)
+
+    def _fence(self, topics: Iterable[str]) -> None:
         for topic in topics:  # or the first write waits up to a second for the topic's metadata
-            self._producer.list_topics(cluster.name(topic), timeout=WRITE_S)
+            self._producer.list_topics(self._cluster.name(topic), timeout=WRITE_S)
         self._producer.init_transactions(WRITE_S)
 
-    def commit(
-        self, *batches: Records, consumed: tuple[bytes, Mapping[Partition, int]] | None = None
-    ) -> None:
-        """Write all or nothing. `consumed` holds a consumer's group metadata and next offsets, to commit too."""
+    def _commit(self, batches: Iterable[Records], consumed: Consumed | None) -> None:
         self._producer.begin_transaction()
         try:
             self._produce(self._producer, batches, None)
@@ -124,7 +131,7 @@ class Transactor(Writer):
         self._producer.commit_transaction(WRITE_S)
 
 
-def _reporter(errors: list[KafkaError] | None, receipts: list[Message] | None) -> Any:
+def _reporter(errors: list[KafkaError] | None, receipts: list[Message] | None) -> Callable[..., None]:
     def report(error: KafkaError | None, message: Message) -> None:
         if error is not None and errors is not None:
             errors.append(error)

@@ -9,16 +9,16 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.stats import beta as beta_distribution
 
 from engine.simulation import articles
-from engine.simulation.comparison import margin
+from engine.simulation.comparison import means
 from engine.simulation.plots import COLOURS, figure
 
-Rows = list[dict[str, Any]]
-Report = tuple[Rows, list[Path]]
+Figures = list[dict[str, Any]]
+Plotted = tuple[Figures, list[Path]]
 _BLUE, _ORANGE = COLOURS["adaptive"], COLOURS["thompson"]
 
 
-def slot_machine(out: Path, runs: int, rng: np.random.Generator, on_pull: Callable[[], object]) -> Report:
-    rows: Rows = []
+def slot_machine(out: Path, runs: int, rng: np.random.Generator, on_pull: Callable[[], object]) -> Plotted:
+    rows: Figures = []
     path = out / "slot-machine.png"
     with figure(path, "Two slot machines pay $1 on 60% and 40% of pulls") as (axes,):
         for policy in articles.SLOT_POLICIES:
@@ -27,17 +27,16 @@ def slot_machine(out: Path, runs: int, rng: np.random.Generator, on_pull: Callab
             axes.plot(
                 np.arange(articles.PULLS) + 1, pulls.running_average, color=COLOURS[policy], label=label
             )
-            row: dict[str, Any] = {"policy": policy}
-            for name, samples in (("dollars_a_pull", pulls.dollars), ("regret", pulls.regret)):
-                row |= {name: float(samples.mean()), f"{name}_margin": float(margin(samples))}
-            rows.append(row)
+            rows.append(
+                {"policy": policy, **means({"dollars_a_pull": pulls.dollars, "regret": pulls.regret})}
+            )
         axes.axhline(articles.SLOT_RATES.max(), color="black", linestyle=":", label="always the better one")
         axes.set(xlabel="Pulls", ylabel=f"Dollars a pull so far (mean of {runs:,} runs)")
         axes.legend(loc="center right")
     return rows, [path]
 
 
-def sampling(out: Path, rng: np.random.Generator) -> Report:
+def sampling(out: Path, rng: np.random.Generator) -> Plotted:
     paths = [out / "spread.png", out / "convergence.png", out / "densities.png"]
     for plot, path in zip((_spread, _convergence, _densities), paths, strict=True):
         plot(path, rng)
@@ -51,7 +50,7 @@ def sampling(out: Path, rng: np.random.Generator) -> Report:
     ], paths
 
 
-def maturity(out: Path) -> Report:
+def maturity(out: Path) -> Plotted:
     positives = np.arange(301)
     reach = articles.maturity_ramp(positives)
     path = out / "maturity.png"

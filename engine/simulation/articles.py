@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.core import policies
 from engine.core.arrays import Floats, Ints
-from engine.core.maturity import reach_cap
+from engine.core.catalogue.settings import PolicyName, Sampler, Settings
+from engine.core.learning import policies
+from engine.core.learning.maturity import reach_cap
 from engine.core.messages import Action
-from engine.core.settings import Sampler, Settings
 
 SLOT_RATES = np.array([0.6, 0.4])
-SLOT_POLICIES = ("random", "epsilon-greedy", "thompson")
+SLOT_POLICIES: tuple[PolicyName, ...] = ("random", "epsilon-greedy", "thompson")
 PULLS = 1_000
 PROPENSITIES = (0.01, 0.05, 0.1)
 DENSITIES = ((0.01, 2_000), (0.05, 200), (0.1, 100_000))
@@ -32,17 +32,14 @@ class Pulls(NamedTuple):
 
 
 def slot_machine(
-    policy: str, runs: int, rng: np.random.Generator, on_pull: Callable[[], object] = lambda: None
+    policy: PolicyName, runs: int, rng: np.random.Generator, on_pull: Callable[[], object] = lambda: None
 ) -> Pulls:
     pulls, wins = np.zeros((2, runs, len(SLOT_RATES)))
-    totals, rows, greedy_share = np.zeros(PULLS), np.arange(runs), Settings().greedy_share
+    totals, rows, allowed, settings = np.zeros(PULLS), np.arange(runs), pulls == 0, Settings()
     for pull in range(PULLS):
-        if policy == "thompson":
-            draws = policies.thompson(1 + wins, 1 + pulls - wins, rng)
-        elif policy == "epsilon-greedy":
-            draws = policies.epsilon_greedy(wins / np.maximum(pulls, 1), pulls > 0, greedy_share, rng)
-        else:
-            draws = policies.random(pulls.shape, rng)
+        draws = policies.POLICIES[policy].ranking(
+            policies.Choices(allowed, 1 + wins, 1 + pulls - wins), settings, rng
+        )
         arms = draws.argmax(axis=1)
         pulls[rows, arms] += 1
         wins[rows, arms] += rng.random(runs) < SLOT_RATES[arms]

@@ -37,6 +37,11 @@ def compare(
     return outcomes
 
 
+def means(samples: dict[str, Floats]) -> dict[str, float]:
+    pairs = (((name, own.mean()), (f"{name}_margin", margin(own))) for name, own in samples.items())
+    return {name: float(value) for pair in pairs for name, value in pair}
+
+
 def margin(samples: Floats) -> Floats:
     """Half the width of the 95% interval for the mean over the first axis; NaN for one sample."""
     runs = len(samples)

@@ -56,10 +56,8 @@ def plot_volumes(path: Path, world: World, outcomes: dict[str, Outcome]) -> None
     order = [*range(0, 20, 2), *range(1, 20, 2)]
     colours = [matplotlib.colormaps["tab20"](order[number % 20]) for number in range(len(offered))]
     edges = np.arange(world.scenario.steps + 1) - 0.5
-    with figure(path, "Which actions were offered, in one run", len(outcomes) + 1, sharex=True) as (
-        top,
-        *rest,
-    ):
+    title = "Which actions were offered, in one run"
+    with figure(path, title, len(outcomes) + 1, sharex=True) as (top, *rest):
         rates = np.where(world.live, world.rates, np.nan)
         lines = [
             top.stairs(rates[:, action], edges, baseline=None, color=colour, linewidth=1.6)

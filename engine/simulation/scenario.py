@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from engine.core.catalogue.settings import PolicyName, Settings
 from engine.core.messages import Amount, Duration, Id, Prior, Share
-from engine.core.settings import Policy, Settings
-from engine.core.times import duration_ms
+from engine.core.messages.times import duration_ms
 from engine.errors import BadInput
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
@@ -93,7 +93,7 @@ class Scenario(Struct, forbid_unknown_fields=True, frozen=True):
     delay: Delay = Delay()
     reporting_lag: Duration = "0s"
     drift: Drift = Drift()
-    policies: Annotated[list[Policy], Meta(min_length=1)] = msgspec.field(
+    policies: Annotated[list[PolicyName], Meta(min_length=1)] = msgspec.field(
         default_factory=lambda: ["adaptive", "thompson", "epsilon-greedy"]
     )
     runs: Annotated[int, Meta(ge=1, le=10_000)] = 5

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from engine.core.arrays import Floats, Ints, Mask
-from engine.core.times import duration_ms
+from engine.core.messages.times import duration_ms
 from engine.simulation.scenario import Scenario
 
 

@@ -1,6 +1,6 @@
 """A clock for tests."""
 
-from engine.core.times import duration_ms
+from engine.core.messages.times import duration_ms
 
 _START_MS = 1_798_761_600_000  # 2027-01-01, midnight UTC
 

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 from confluent_kafka import KafkaException
 
 from engine.client import Client, lag_of
+from engine.clock import Patience
 from engine.config import Config
-from engine.core.intake import KINDS
+from engine.core.counting.intake import KINDS
 from engine.kafka import dead_letters, topics
 from engine.kafka.cluster import Cluster
 from engine.kafka.dead_letters import DeadLetter
@@ -61,9 +62,9 @@ class LiveEngine(Client):
     def wait_for(self, condition: Callable[[], T], timeout: float | None = None) -> T:
         """Wait until `condition()` is true, and return it. For what `sync` cannot know, such as a window closing."""
         timeout_s = self.timeout if timeout is None else timeout
-        deadline = time.monotonic() + timeout_s
+        patience = Patience(timeout_s)
         while not (result := condition()):
-            if time.monotonic() > deadline:
+            if patience.has_run_out():
                 raise TimeoutError(f"the condition was still false after {timeout_s:g} s\n{self.diagnosis()}")
             time.sleep(0.05)
         return result

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import socket
+from collections.abc import Callable, Coroutine
 from functools import partial
 
 import structlog
@@ -13,15 +14,14 @@ from engine.client import Client
 from engine.config import Config
 from engine.errors import EngineError
 from engine.kafka.cluster import Cluster, explained
-from engine.web import limits
-from engine.web.api import Api
-from engine.web.connections import Connections
-from engine.web.dashboard import Dashboard
-from engine.web.desk import Desk
-from engine.web.guard import is_loopback
-from engine.web.router import router
-from engine.worker.descriptors import Need
-from engine.worker.supervisor import Job
+from engine.runtime.descriptors import Need
+from engine.web.api.routes import Api
+from engine.web.api.service import DecisionService
+from engine.web.dashboard.routes import Dashboard
+from engine.web.http import limits
+from engine.web.http.connections import Connections
+from engine.web.http.guard import is_loopback
+from engine.web.http.router import router
 
 log = structlog.get_logger()
 
@@ -30,7 +30,7 @@ _FINISH_CALLS_S = 0.6
 _FINISH_LOG_S = 1.2
 
 
-def web_job(config: Config) -> Job:
+def web_job(config: Config) -> Callable[[asyncio.Event], Coroutine[None, None, None]]:
     """Refuse what can be refused before the worker forks."""
     if _token(config) is None and not is_loopback(config.http_host):
         raise EngineError(
@@ -47,13 +47,19 @@ async def _serve(config: Config, stopping: asyncio.Event) -> None:
     await asyncio.wait([opening, stopped], return_when="FIRST_COMPLETED")
     if stopping.is_set():
         return
-    desk = opening.result()
-    dashboard = Dashboard(desk)
-    duties = [desk.replica.follow, desk.replica.watch_broker, desk.owners.follow, desk.log.run, dashboard.run]
+    service = opening.result()
+    dashboard = Dashboard(service)
+    duties = [
+        service.view.follow,
+        service.view.watch_broker,
+        service.outbound.follow,
+        service.log.run,
+        dashboard.run,
+    ]
     tasks = [asyncio.create_task(duty()) for duty in duties]
 
-    route = router(Api(desk, config.roles).routes() | dashboard.routes(), _token(config))
-    most = min(Need.of("web", desk.replica.cluster).share, limits.CONNECTIONS)
+    route = router(Api(service, config.roles).routes() | dashboard.routes(), _token(config))
+    most = min(Need.of("web", service.view.cluster).share, limits.CONNECTIONS)
     runner = web.ServerRunner(Connections(route, most), shutdown_timeout=_FINISH_CALLS_S)
     await runner.setup()
     site = web.SockSite(runner, _listen(config), backlog=limits.CALLS)
@@ -63,19 +69,19 @@ async def _serve(config: Config, stopping: asyncio.Event) -> None:
 
     done, _ = await asyncio.wait([stopped, *tasks], return_when="FIRST_COMPLETED")
     await runner.cleanup()
-    await desk.log.finish(_FINISH_LOG_S)
+    await service.log.finish(_FINISH_LOG_S)
     with explained():
         for task in done:
             task.result()
 
 
-def _open(config: Config) -> Desk:
+def _open(config: Config) -> DecisionService:
     address, prefix, kafka = config.bootstrap_server, config.prefix, config.kafka
     connect = partial(
         Client, address, prefix=prefix, kafka=kafka, timeout=limits.KAFKA_S, create_topics=False
     )
     with explained():
-        return Desk(Cluster(address, prefix, kafka), connect)
+        return DecisionService(Cluster(address, prefix, kafka), connect)
 
 
 def _token(config: Config) -> str | None:

@@ -12,10 +12,10 @@ from confluent_kafka import KafkaException
 
 from engine.errors import EngineError
 from engine.kafka.cluster import Cluster, Partition
-from engine.kafka.mirror import CATALOGUE
-from engine.streaming.agent import blocking
-from engine.streaming.place import Place
-from engine.worker import metrics
+from engine.kafka.view import CATALOGUE
+from engine.runtime import metrics
+from engine.runtime.connection import blocking
+from engine.runtime.partitions import PartitionStatus
 
 log = structlog.get_logger()
 
@@ -28,8 +28,10 @@ _MISSING_CHECKS = 2
 class Health:
     """Time is counted in turns of a loop, so a process that was suspended does not find itself stuck."""
 
-    def __init__(self, cluster: Cluster, role: str, places: Callable[[], list[Place] | None]) -> None:
-        self._cluster, self._role, self._places = cluster, role, places
+    def __init__(
+        self, cluster: Cluster, role: str, statuses: Callable[[], list[PartitionStatus] | None]
+    ) -> None:
+        self._cluster, self._role, self._statuses = cluster, role, statuses
         self._broker_up, self._ready = True, False
         self._turns = self._missing = 0
         self._unchanged: dict[Hashable, tuple[object, int]] = {}
@@ -42,20 +44,20 @@ class Health:
     async def _check_every_second(self) -> None:
         while True:
             await asyncio.sleep(1)
-            places = self._places()
+            statuses = self._statuses()
             try:
                 await self._check_topics()
-                partitions = {CATALOGUE[0], *(place.partition for place in places or ())}
+                partitions = {CATALOGUE[0], *(status.partition for status in statuses or ())}
                 ends = await blocking(self._cluster.offsets, partitions, "stable")
             except (KafkaException, TimeoutError):
                 self._set_broker_up(False)
                 self._unchanged.clear()
                 continue
             self._set_broker_up(True)
-            if self._lasted("rebalance", "going" if places is None else None) > STUCK_S:
+            if self._lasted("rebalance", "going" if statuses is None else None) > STUCK_S:
                 raise EngineError("stuck", f"the {self._role} group has not settled in {STUCK_S} s")
-            if places is not None:
-                self._check([place for place in self._places() or () if place.partition in ends], ends)
+            if statuses is not None:
+                self._check([status for status in self._statuses() or () if status.partition in ends], ends)
 
     async def _check_topics(self) -> None:
         """A broker can be a moment behind on a new topic, so only one that stays missing is deleted."""
@@ -69,19 +71,19 @@ class Health:
                 "missing_topic", f"{cluster.name(missing)} was deleted while it was in use: restart"
             )
 
-    def _check(self, places: list[Place], ends: dict[Partition, int]) -> None:
+    def _check(self, statuses: list[PartitionStatus], ends: dict[Partition, int]) -> None:
         lag = Counter[str]()
-        for place in places:
-            partition, end = place.partition, ends[place.partition]
-            lag[partition.topic] += max(end - place.position, 0) if place.taken_over else 0
-            if self._lasted((partition, "batch"), place.step) > STUCK_S:
+        for status in statuses:
+            partition, end = status.partition, ends[status.partition]
+            lag[partition.topic] += max(end - status.position, 0) if status.taken_over else 0
+            if self._lasted((partition, "batch"), status.step) > STUCK_S:
                 raise EngineError("stuck", f"{partition} has been on one batch for {STUCK_S} s")
-            starved = place.taken_over and place.step is None and end != place.fetched
-            waited = self._lasted((partition, "fetch"), place.fetched if starved else None)
+            starved = status.taken_over and status.step is None and end != status.fetched
+            waited = self._lasted((partition, "fetch"), status.fetched if starved else None)
             if waited > STUCK_S:
                 raise EngineError("stuck", f"{partition} has records, but none came for {STUCK_S} s")
             if waited and waited % _REFETCH_S == 0:
-                place.refetch()
+                status.refetch()
         self._topics.update(lag)
         for topic in self._topics:
             metrics.LAG.labels(topic).set(lag[topic])
@@ -103,15 +105,15 @@ class Health:
     async def _publish_readiness(self) -> None:
         while True:
             self._turns += 1
-            settled = self._places()
-            places = settled or []
-            ready = self._broker_up and settled is not None and all(place.taken_over for place in places)
+            settled = self._statuses()
+            statuses = settled or []
+            ready = self._broker_up and settled is not None and all(status.taken_over for status in statuses)
             if ready and not self._ready:
-                log.info("ready", partitions=sorted(str(place.partition) for place in places))
+                log.info("ready", partitions=sorted(str(status.partition) for status in statuses))
             self._ready = ready
             metrics.READY.labels(self._role).set(ready)
             metrics.BROKER_UP.labels(self._role).set(self._broker_up)
-            metrics.STALLED.labels(self._role).set(sum(at.failures >= _STALLED_FAILURES for at in places))
+            metrics.STALLED.labels(self._role).set(sum(at.failures >= _STALLED_FAILURES for at in statuses))
             await asyncio.sleep(0.5 if ready else 0.05)
 
     def _watch_loop(self) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self, get_args
 
+from engine.clock import Patience
 from engine.config import Role
 from engine.errors import EngineError
 
@@ -76,9 +77,9 @@ class LocalWorker:
         wanted = set([roles] if isinstance(roles, str) else roles) | (
             {"web"} if "http_port" in self.settings else set()
         )
-        deadline = time.monotonic() + timeout
+        patience = Patience(timeout)
         while not wanted <= {entry["role"] for entry in self.events("ready")}:
-            if not self.running or time.monotonic() > deadline:
+            if not self.running or patience.has_run_out():
                 state = f"was not ready after {timeout:g} s" if self.running else "stopped"
                 self.kill()
                 raise EngineError("worker_failed", f"the worker {state}:\n{self.log_tail()}")

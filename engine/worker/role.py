@@ -5,24 +5,28 @@ import contextlib
 from functools import partial
 
 from engine.agents.belief import BeliefAgent
-from engine.agents.deciding import Deciding
 from engine.agents.decision import DecisionAgent
-from engine.agents.host import Host
-from engine.agents.intake import IntakeAgent, Journal
+from engine.agents.intake import IntakeAgent
+from engine.agents.journal import Journal
 from engine.agents.ledger import LedgerAgent
 from engine.agents.maturity import MaturityAgent
 from engine.agents.outbound import OutboundAgent
 from engine.agents.puts import PutsAgent
 from engine.config import Config, Role
-from engine.kafka.cluster import Cluster, explained, patiently
-from engine.streaming.app import Agents, App
-from engine.streaming.relay import Relay
-from engine.streaming.table import PagedTable
-from engine.worker import metrics
-from engine.worker.descriptors import Need
-from engine.worker.folder import Folder
+from engine.core.counting.intake import KINDS
+from engine.kafka import topics
+from engine.kafka.cluster import Cluster, Partition, explained, patiently
+from engine.runtime import metrics
+from engine.runtime.agent import MakeAgent
+from engine.runtime.context import Context
+from engine.runtime.descriptors import Need
+from engine.runtime.faust.app import App
+from engine.runtime.faust.table import PagedTable
+from engine.runtime.folder import Folder
+from engine.runtime.follower import Follower
+from engine.runtime.loop_runner import LoopRunner
+from engine.runtime.rocks import RocksStore
 from engine.worker.health import Health
-from engine.worker.rocks import RocksMemory
 
 _FINISH_S, _LEAVE_S = 2.0, 3.0
 
@@ -31,35 +35,43 @@ async def serve(role: Role, config: Config, folder: Folder, stopping: asyncio.Ev
     metrics.start_role(role)
     cluster = Cluster(config.bootstrap_server, config.prefix, config.kafka)
     with explained():
-        RocksMemory.open_files = patiently(partial(Need.of, role, cluster)).share
-        host = patiently(partial(Host, cluster, folder, role))
-    if role == "decide":
-        await _on_relay(role, host, stopping)
-    else:
-        await _on_faust(role, host, stopping)
+        RocksStore.open_files = patiently(partial(Need.of, role, cluster)).share
+        view = patiently(partial(_view, cluster, role))
+    context = Context(
+        cluster.prefix, cluster.pinned, folder, view.catalogue, view.decider, view.refused, view.ends
+    )
+    await (_on_loop if role == "decide" else _on_faust)(role, context, view, stopping)
 
 
-async def _on_relay(role: Role, host: Host, stopping: asyncio.Event) -> None:
-    relay = Relay(host.cluster, role, DecisionAgent(host))
-    metrics.from_zero(metrics.LAG, [DecisionAgent.topic])
-    running = asyncio.create_task(asyncio.to_thread(relay.run))
-    others = map(asyncio.create_task, (Health(host.cluster, role, relay.places).run(), stopping.wait()))
+def _view(cluster: Cluster, role: Role) -> Follower:
+    cluster.pin(topics.ALL)
+    inputs = {"learn": KINDS, "decide": ["requests"]}.get(role, ())
+    return Follower(cluster, learned=role != "learn", inputs=inputs)
+
+
+async def _on_loop(role: Role, context: Context, view: Follower, stopping: asyncio.Event) -> None:
+    runner = LoopRunner(view, role, "requests", partial(DecisionAgent, context))
+    metrics.from_zero(metrics.LAG, ["requests"])
+    running = asyncio.create_task(asyncio.to_thread(runner.run))
+    others = map(asyncio.create_task, (Health(view.cluster, role, runner.statuses).run(), stopping.wait()))
     ended, _ = await asyncio.wait([running, *others], return_when=asyncio.FIRST_COMPLETED)
-    relay.stop()
+    runner.stop()
     await asyncio.wait([running], timeout=_LEAVE_S)
     for task in ended:
         task.result()
 
 
-async def _on_faust(role: Role, host: Host, stopping: asyncio.Event) -> None:
-    cluster, folder = host.cluster, host.folder
-    app = App(cluster, role, host.cache_of("belief-state") if role == "learn" else folder.emptied(role))
-    app.spawn(host.follow())
-    app.spawn(Health(cluster, role, app.places).run())
-    agents = _agents(role, host, app)
+async def _on_faust(role: Role, context: Context, view: Follower, stopping: asyncio.Event) -> None:
+    app = App(
+        view, role, context.cache_of("belief-state") if role == "learn" else context.folder.emptied(role)
+    )
+    app.spawn(view.follow())
+    app.spawn(Health(view.cluster, role, app.statuses).run())
+    agents = (
+        _learners(context, view, app) if role == "learn" else {"outbound": partial(OutboundAgent, context)}
+    )
     metrics.from_zero(metrics.LAG, agents)
     app.serve(agents)
-
     app.failed.add_done_callback(lambda _: stopping.set())
     await stopping.wait()
     with contextlib.suppress(TimeoutError):
@@ -69,17 +81,14 @@ async def _on_faust(role: Role, host: Host, stopping: asyncio.Event) -> None:
         raise app.failed.result()
 
 
-def _agents(role: Role, host: Host, app: App) -> Agents:
-    if role == "outbound":
-        return {"outbound": partial(OutboundAgent, host, Deciding(host.mirror))}
-    journal = Journal(host)
-    app.spawn(journal.beat())
-    host.on_change = lambda: app.wake("entries")
+def _learners(context: Context, view: Follower, app: App) -> dict[str, MakeAgent]:
+    journal = Journal(context)
+    app.spawn(journal.beat(app.connect(Partition("journal"))))
+    view.on_put = partial(app.wake, "entries")
     return {
-        "actions": partial(PutsAgent, host),
-        "impressions": partial(IntakeAgent, host, journal),
-        "responses": partial(IntakeAgent, host, journal),
-        "journal": partial(LedgerAgent, host),
-        "entries": partial(BeliefAgent, host, PagedTable(app, "belief-state")),
-        "beliefs": partial(MaturityAgent, host),
+        "actions": partial(PutsAgent, context),
+        **dict.fromkeys(KINDS, partial(IntakeAgent, context, journal=journal)),
+        "journal": partial(LedgerAgent, context),
+        "entries": partial(BeliefAgent, context, table=PagedTable(app, "belief-state")),
+        "beliefs": partial(MaturityAgent, context),
     }

@@ -24,10 +24,11 @@ from engine.config import Config
 from engine.errors import EngineError
 from engine.kafka import releases, security, topics
 from engine.kafka.cluster import Cluster, explained, patiently
-from engine.kafka.mirror import Mirror
+from engine.kafka.view import View
 from engine.kafka.writer import Writer
-from engine.worker import descriptors, logs
-from engine.worker.folder import Folder
+from engine.runtime import descriptors
+from engine.runtime.folder import Folder
+from engine.worker import logs
 
 log = structlog.get_logger()
 
@@ -103,14 +104,14 @@ def _prepare(cluster: Cluster, config: Config, processes: list[str]) -> None:
         cluster, lambda fault: log.info("topic_corrected", topic=cluster.name(fault.topic), was=fault.detail)
     )
     descriptors.check(processes, cluster)
-    mirror = Mirror(cluster)
+    view = View(cluster)
     try:
-        mirror.agree(Writer(cluster), config.shared)
+        view.agree(Writer(cluster), config.shared)
     finally:
-        mirror.close()
+        view.close()
     if names := security.ignored(config.kafka):
         log.info("kafka_settings_ignored", names=names)
-    log.info("starting", prefix=config.prefix, roles=config.roles, policy=mirror.catalogue.settings.policy)
+    log.info("starting", prefix=config.prefix, roles=config.roles, policy=view.catalogue.settings.policy)
 
 
 def _child(job: Job, prepared: Event, lifeline: tuple[int, int]) -> None:

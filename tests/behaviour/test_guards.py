@@ -8,10 +8,10 @@ import pytest
 from outside import action, event, request
 
 from engine import Engine
-from engine.core import limits
 from engine.core.catalogue import Catalogue
-from engine.core.portions import portions
-from engine.core.requests import checked_requests
+from engine.core.deciding.portions import portions
+from engine.core.messages import limits
+from engine.core.messages.requests import checked_requests
 from engine.status import _idle_limits
 
 NOW = 1_800_000_000_000
@@ -109,7 +109,7 @@ def test_a_limit_that_is_named_before_its_channel_holds_in_any_letter_case():
     engine.put_actions([action("a", "email", min_reach=1)])
     asked = [request(1, "email") | {"request_id": run} for run in "12"]
     assert [decision.reason for decision in engine.decide(asked)] == [None, "contact_limit"]
-    assert ["'emial'" in finding.detail for finding in _idle_limits(engine._catalogue())] == [True]
+    assert ["'emial'" in finding.detail for finding in _idle_limits(engine.catalogue())] == [True]
     with pytest.raises(ValueError, match="leave out `all:`"):
         Engine(contact_limit="all:1/7d")
 

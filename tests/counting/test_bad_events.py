@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from outside import action, event
 
 from engine.core.catalogue import Catalogue
-from engine.core.intake import read_events
+from engine.core.catalogue.settings import Settings
+from engine.core.counting.intake import read_events
 from engine.core.messages import Action
-from engine.core.settings import Settings
 
 NOW = 1_800_000_000_000
 

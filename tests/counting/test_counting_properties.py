@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from outside import action
 from recount import counts_of, recount
 
-from engine.core import ledger
 from engine.core.arrays import rounded_up
-from engine.core.beliefs import Beliefs
 from engine.core.catalogue import Catalogue
-from engine.core.intake import ROW, read_events
-from engine.core.memory import DictMemory
-from engine.core.progress import Horizon, Mark, Progress
-from engine.core.tally import Tally
+from engine.core.counting import ledger
+from engine.core.counting.intake import ROW, read_events
+from engine.core.counting.progress import Horizon, Mark, Progress
+from engine.core.counting.tally import Tally
+from engine.core.learning.learner import Learner
+from engine.core.store import DictStore
 
 START = 1_800_000_000_000
 LONG_AGO = START - 2 * 86_400_000
@@ -56,7 +56,7 @@ def rows_of(kind, events, known):
 @settings(max_examples=300)
 @given(impressions, responses, st.integers(START, START + 400), st.randoms())
 def test_order_repeats_batches_and_restarts_do_not_change_the_counts(shown, answers, now, random):
-    known, memory, tally = catalogue(), DictMemory(), Tally()
+    known, memory, tally = catalogue(), DictStore(), Tally()
     rows = rows_of("impressions", shown, known) + rows_of("responses", answers, known)
     rows += random.sample(rows, len(rows) // 3)
     random.shuffle(rows)
@@ -71,9 +71,9 @@ def test_order_repeats_batches_and_restarts_do_not_change_the_counts(shown, answ
             tally.load(saved)
     tally.advance(now)
 
-    beliefs = Beliefs()
-    beliefs.refresh(tally, known)
-    assert counts_of(beliefs.current) == recount(shown, answers, window_ms, now)
+    learner = Learner(known, tally)
+    learner.refresh()
+    assert counts_of(learner.beliefs) == recount(shown, answers, window_ms, now)
 
 
 def test_ids_that_are_easily_confused_stay_apart():
@@ -91,7 +91,7 @@ def test_ids_that_are_easily_confused_stay_apart():
 def test_ids_that_share_their_first_half_stay_apart():
     rows = np.zeros(6, ROW)
     rows["id"][:, 1], rows["kind"] = [1, 2, 1, 3, 2, 1], 2
-    posting = ledger.post(rows, DictMemory())
+    posting = ledger.post(rows, DictStore())
     assert (len(posting.entries), posting.repeats) == (3, 3)
 
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from outside import action, event
 
 from engine.core.catalogue import Catalogue
-from engine.core.intake import read_events
-from engine.core.settings import Settings
-from engine.core.unlearned import Recent, Responses
+from engine.core.catalogue.settings import Settings
+from engine.core.counting.intake import read_events
+from engine.core.counting.unlearned import Recent, Responses
 from engine.kafka.dead_letters import DeadLetter
 from engine.status import _unlearned
 

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from engine.core import codec
 from engine.core.catalogue import Catalogue
-from engine.core.decider import Decider
-from engine.core.messages import Belief, ReachCap
-from engine.core.requests import read_requests
-from engine.core.settings import Settings
+from engine.core.catalogue.settings import Settings
+from engine.core.deciding.decider import Decider
+from engine.core.messages import Belief, ReachCap, codec
+from engine.core.messages.requests import read_requests
 
 NOW = 1_800_000_000_000
 HOUR, DAY = 3_600_000, 86_400_000

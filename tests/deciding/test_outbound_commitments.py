@@ -5,27 +5,27 @@ from deciding_desk import DAY, HOUR, NOW, Desk, offered, read
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.core import limits
-from engine.core.commitments import Commitments
-from engine.core.memory import DictMemory
-from engine.core.times import duration_ms
+from engine.core.messages import limits
+from engine.core.messages.times import duration_ms
+from engine.core.outbound import commitments
+from engine.core.store import DictStore
 
 # Priorities are so far apart that the order of the offers is certain.
 VALUES = {"a": 1e9, "b": 1e6, "c": 1e3}
 
 
 class Outbox(Desk):
-    """A new `Commitments` for every call, as after a crash."""
+    """Only the store lasts from call to call, as after a crash."""
 
     def __init__(self, forgets=True, **settings):
         super().__init__("outbound", maturity_floor=1, **settings)
-        self.memory, self.forgets = DictMemory(), forgets
+        self.memory, self.forgets = DictStore(), forgets
 
     def offer(self, name, **fields):
         self.put(**{name: {"value": VALUES[name], "prior": {"positives": 1e6, "negatives": 1e6}, **fields}})
 
     def send(self, requests, now_ms=NOW):
-        decisions, writes = Commitments(self.memory).decide(self.decider, read(requests, now_ms), now_ms)
+        decisions, writes = commitments.decide(self.memory, self.decider, read(requests, now_ms), now_ms)
         if writes:
             self.memory.write(writes)
             if self.forgets:
@@ -175,7 +175,7 @@ def test_channels_and_ids_are_kept_apart_and_inbound_leaves_nothing():
     outbox = Outbox(contact_limit="1/7d,sms:2/7d")
     outbox.put(a={}, b={"channel": "sms"}, c={"channel": "web", "direction": "inbound"})
     inbound = read([{"channel": "web"}, {"channel": "typo"}])
-    assert Commitments(outbox.memory).decide(outbox.decider, inbound, NOW)[1] is None
+    assert commitments.decide(outbox.memory, outbox.decider, inbound, NOW)[1] is None
     asked = [{"request_id": n, "customer_id": 1, "channel": c} for n in range(3) for c in ("c", "web", "sms")]
     assert ["".join(offered(d)) for d in outbox.send(asked)] == ["a", "c", "b", "", "c", "b", "", "c", ""]
     alike = [{"request_id": "1", "customer_id": "23"}, {"request_id": "12", "customer_id": "3"}]
@@ -213,8 +213,7 @@ def test_only_a_key_for_each_action_and_channel_is_kept_for_ever():
 
 def test_deciding_changes_nothing_until_the_writes_are_stored():
     outbox = Outbox(contact_limit="1/7d").put(a={"budget": {"max": 3}})
-    commitments = Commitments(outbox.memory)
     for _ in range(2):
-        decisions, writes = commitments.decide(outbox.decider, read([{}] * 5), NOW)
+        decisions, writes = commitments.decide(outbox.memory, outbox.decider, read([{}] * 5), NOW)
         assert [(d.reason, d.repeat) for d in decisions] == [(None, False)] * 3 + [("budget", False)] * 2
         assert writes.keys == sorted(writes.keys)

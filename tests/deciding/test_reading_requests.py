@@ -5,9 +5,8 @@ from deciding_desk import DAY, NOW
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.core import limits
-from engine.core.messages import Decision, Offer
-from engine.core.requests import encode_decisions, read_requests, refusal_decision
+from engine.core.messages import Decision, Offer, limits
+from engine.core.messages.requests import encode_decisions, read_requests, refusal_decision
 
 
 def request(**fields):

@@ -7,8 +7,8 @@ import pytest
 from deciding_desk import Desk, offered
 from scipy import stats
 
-from engine.core import policies
-from engine.core.sampling import Race, best
+from engine.core.deciding.sampling import ThompsonSampler, best
+from engine.core.learning import policies
 
 UNLIKELY = 1e-4
 
@@ -51,8 +51,8 @@ def test_win_shares_and_winning_draws_match_scipy(world, valued):
     rng = np.random.default_rng(3)
     worth = rng.choice([2.0, 2.0002, 1.9], len(alpha)) if valued else np.ones(len(alpha))
     limits = np.ones(40_000, np.int64)
-    race = Race(alpha, beta, worth, np.zeros(len(alpha)), rng)
-    draws = race.contenders(np.ones((len(limits), len(alpha)), bool), limits)
+    sampler = ThompsonSampler(alpha, beta, worth, np.zeros(len(alpha)), rng)
+    draws = sampler.contenders(np.ones((len(limits), len(alpha)), bool), limits)
     won = draws.at(best(draws.rows, draws.values * worth[draws.columns], limits, rng))
     priorities = won.values * worth[won.columns]
 
@@ -73,8 +73,8 @@ def test_a_request_with_few_actions_sees_each_whole_beta(world):
     allowed = np.ones((count, len(alpha)), bool)
     lone = np.flatnonzero(rng.random(count) < 0.6)
     allowed[lone] = np.eye(len(alpha), dtype=bool)[rng.integers(len(alpha), size=len(lone))]
-    race = Race(alpha, beta, np.ones(len(alpha)), np.zeros(len(alpha)), rng)
-    draws = race.contenders(allowed, rng.integers(1, 3, count))
+    sampler = ThompsonSampler(alpha, beta, np.ones(len(alpha)), np.zeros(len(alpha)), rng)
+    draws = sampler.contenders(allowed, rng.integers(1, 3, count))
     assert len(draws.rows) < allowed.sum() / 2
     own = draws.at(np.isin(draws.rows, lone))
     assert sorted(own.rows) == list(lone)

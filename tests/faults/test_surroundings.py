@@ -15,13 +15,13 @@ from outside import action, at_least, command, event, produce, producer, request
 
 from engine import Client
 from engine.broker import Broker
-from engine.core import limits
-from engine.core.lift import Cohort, Lift
+from engine.core.evaluation.lift import Cohort, Lift
+from engine.core.messages import limits
 from engine.kafka import reports, topics
 from engine.kafka.formats import Report
-from engine.kafka.writer import Transactor
+from engine.kafka.writer import TransactionalWriter
+from engine.runtime.faust.transport import _WholeFetch
 from engine.status import status
-from engine.streaming.transport import _WholeFetch
 from engine.testing.live import LiveEngine
 from engine.worker.local import LocalWorker
 
@@ -159,7 +159,7 @@ def test_the_lifts_of_any_number_of_channels_are_published(engine_broker):
         name: Lift(name, "unclear", "." * 150, Cohort(n, 1), Cohort(n, 0), 0) for n, name in enumerate(names)
     }
     with Client(engine_broker, prefix="many-channels") as client:
-        Transactor(client.cluster, "belief").commit(reports.records(Report(1, 2, {}, {}), lifts))
+        TransactionalWriter(client.cluster, "belief").commit(reports.records(Report(1, 2, {}, {}), lifts))
         assert client.lift() == lifts and client.report().watermark_ms == 2
 
 
@@ -168,7 +168,7 @@ def test_a_sync_waits_for_as_long_as_the_backlog_moves(engine_broker):
         client.put_actions([action("a")])
         outside = SimpleNamespace(bootstrap_server=engine_broker, topic=client.cluster.name)
         produce(outside, "impressions", [event(n) for n in range(40)], partition=0)
-        belief, done = Transactor(client.cluster, "belief", ["progress"]), threading.Event()
+        belief, done = TransactionalWriter(client.cluster, "belief", ["progress"]), threading.Event()
 
         def count_slowly():
             for position in range(41):

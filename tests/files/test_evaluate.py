@@ -7,11 +7,11 @@ from typer.testing import CliRunner
 
 from engine import Engine
 from engine.cli import app
-from engine.core.settings import Settings
-from engine.files.evaluation import evaluate
+from engine.core.catalogue.settings import Settings
+from engine.core.evaluation.earnings import evaluate
+from engine.core.evaluation.replay import replay
 from engine.files.logs import Log
 from engine.files.logs import Test as Arms
-from engine.files.replay import replay
 
 
 def run(tmp_path, rows, *flags):

@@ -16,7 +16,7 @@ from engine.clock import now_ms
 from engine.errors import BadInput
 from engine.files.history.importing import import_history
 from engine.files.history.report import Choices
-from engine.files.history.rows import History
+from engine.files.history.rows import HistoryFile
 from engine.files.source import open_source
 from engine.kafka.reader import read_all
 from engine.kafka.writer import Records
@@ -55,7 +55,7 @@ def ends(live):
 def at_another_time(live, text, days, advance=lambda _: None):
     Path("then.csv").write_text(text)
     with open_source("then.csv") as source:
-        history = History(source, list(live.actions().values()), Choices(), now_ms() + days * DAY_MS)
+        history = HistoryFile(source, list(live.actions().values()), Choices(), now_ms() + days * DAY_MS)
         import_history(live.cluster, history, live.settings().grace_ms, advance)
     return history.result
 

@@ -9,10 +9,10 @@ import pytest
 from outside import action, event, request
 
 from engine import Client
-from engine.core.memory import KEY_BYTES
-from engine.worker import descriptors
+from engine.core.store import KEY_BYTES
+from engine.runtime import descriptors
+from engine.runtime.rocks import RocksStore
 from engine.worker.local import LocalWorker
-from engine.worker.rocks import RocksMemory
 
 
 def limited(broker, folder, limit, prelude="pass"):
@@ -65,15 +65,15 @@ def test_a_hard_limit_that_is_too_low_is_refused_at_the_start(engine_broker, tmp
 
 
 def test_running_out_is_not_blamed_on_the_disk_or_the_broker(engine_broker, tmp_path):
-    unchecked = "import engine.worker.descriptors as d; d.check = lambda *_: None"
+    unchecked = "import engine.runtime.descriptors as d; d.check = lambda *_: None"
     worker = limited(engine_broker, tmp_path, "-n 150", unchecked)
     last_words(worker)
     assert worker.events("open_files") and not worker.events("disk") and not worker.events("kafka_setting")
 
 
 def test_a_store_keeps_to_its_share_of_open_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(RocksMemory, "open_files", 32)
-    before, store = psutil.Process().num_fds(), RocksMemory(tmp_path / "store")
+    monkeypatch.setattr(RocksStore, "open_files", 32)
+    before, store = psutil.Process().num_fds(), RocksStore(tmp_path / "store")
     keys = [number.to_bytes(KEY_BYTES, "big") for number in range(100)]
     for key in keys:  # files that do not overlap are never merged
         store._db[key] = b"value"

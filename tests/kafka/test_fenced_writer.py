@@ -5,15 +5,15 @@ import time
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
-from engine.kafka.writer import Records, Transactor
+from engine.kafka.writer import Records, TransactionalWriter
 
 
 def test_being_fenced_in_the_middle_of_a_produce_call_is_reported_as_fencing(live_engine, monkeypatch):
-    old = Transactor(live_engine.cluster, "replaced", ["impressions"])
+    old = TransactionalWriter(live_engine.cluster, "replaced", ["impressions"])
     produce = old._produce
 
     def overtaken(*args):
-        Transactor(live_engine.cluster, "replaced")
+        TransactionalWriter(live_engine.cluster, "replaced")
         with pytest.raises(KafkaException, match="_FATAL"):
             while True:
                 produce(*args)

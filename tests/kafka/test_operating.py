@@ -155,6 +155,8 @@ def test_a_stuck_worker_exits(fresh, tmp_path, role, hang):
         wait=False
     )
     try:
+        Client(fresh.bootstrap_server, prefix=fresh.prefix).close()  # which makes the topics
+        produce(fresh, "requests", [request(1)])
         assert worker.process.wait(100) == 1 and worker.events("stuck")
     finally:
         worker.kill()
@@ -163,11 +165,11 @@ def test_a_stuck_worker_exits(fresh, tmp_path, role, hang):
 def test_a_commit_that_never_returns_is_given_up_and_done_again(fresh, tmp_path):
     hanging = (
         "import threading, engine.cli, engine.kafka.writer as writer\n"
-        "real, calls = writer.Transactor.commit, []\n"
+        "real, calls = writer.TransactionalWriter._commit, []\n"
         "def commit(*args, **options):\n"
         "    calls.append(None)\n"
         "    real(*args, **options) if len(calls) > 1 else threading.Event().wait()\n"
-        "writer.Transactor.commit = commit\n"
+        "writer.TransactionalWriter._commit = commit\n"
         "engine.cli.main()"
     )
     settings = {"command": [sys.executable, "-c", hanging], "role": "decide", "partitions": 1}

@@ -127,7 +127,7 @@ def test_topics_get_three_replicas_while_one_broker_of_three_is_down(tmp_path, m
             patch.setattr(topics, "_KAFKAS_OWN", {})  # the controller alone knows
             Client(address, prefix=cluster.prefix).close()
         topics.create_missing(cluster, SMALL)
-        assert set(topics._replicas_of(cluster, topics.ALL).values()) == {3}
+        assert {topic.replicas for topic in cluster.describe(topics.ALL).values()} == {3}
         assert {found["min.insync.replicas"] for found in topics.configs(cluster, topics.ALL).values()} == {
             "2"
         }

@@ -6,25 +6,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from engine.core import codec
-from engine.core.adaptive_prior import Gamma, log_likelihood
-from engine.core.beliefs import Beliefs
 from engine.core.catalogue import Catalogue
-from engine.core.intake import NEGATIVE, NO_GROUP, NO_SCORE, POSITIVE
-from engine.core.ledger import ENTRY, UNANSWERED
-from engine.core.messages import Prior
-from engine.core.settings import Settings
-from engine.core.tally import Tally
+from engine.core.catalogue.settings import Settings
+from engine.core.counting.intake import NEGATIVE, NO_GROUP, NO_SCORE, POSITIVE
+from engine.core.counting.ledger import ENTRY, UNANSWERED
+from engine.core.learning.learner import Learner
+from engine.core.learning.prior import Gamma, log_likelihood
+from engine.core.messages import Prior, codec
 
 SECOND, HOUR, DAY = 1_000, 3_600_000, 86_400_000
 START = 1_767_225_600_000
 
 
-class Learner:
+class Site:
     """The tally and the beliefs, fed with ledger entries. Actions are numbered; positives wait for their time."""
 
     def __init__(self, channels, policy="adaptive", window_ms=HOUR):
-        self.catalogue, self.tally, self.beliefs = Catalogue(Settings(policy=policy)), Tally(), Beliefs()
+        self.learner = Learner(Catalogue(Settings(policy=policy)))
+        self.catalogue, self.tally = self.learner.catalogue, self.learner.tally
         self.now_ms, self.window_ms, self.rng = START, window_ms, np.random.default_rng(0)
         self.coming = np.zeros(0, ENTRY)
         self.put(*({"action_id": slot, "channel": channel} for slot, channel in enumerate(channels)))
@@ -59,11 +58,11 @@ class Learner:
             self.wait(step_ms)
 
     def refresh(self):
-        return [belief.action_id for belief in self.beliefs.refresh(self.tally, self.catalogue)]
+        return [belief.action_id for belief in self.learner.refresh()]
 
     def __getitem__(self, field):
         self.refresh()
-        return np.array([getattr(self.beliefs.current[name], field) for name in self.catalogue.slots])
+        return np.array([getattr(self.learner.beliefs[name], field) for name in self.catalogue.slots])
 
 
 def test_likelihood_ratios_are_the_negative_binomials():
@@ -75,7 +74,7 @@ def test_likelihood_ratios_are_the_negative_binomials():
 
 @pytest.mark.parametrize("policy", ["thompson", "random", "epsilon-greedy"])
 def test_other_policies_draw_from_the_plain_counts(policy):
-    learner = Learner("ww", policy)
+    learner = Site("ww", policy)
     learner.put({"action_id": 1, "prior": {"positives": 3, "negatives": 7.5}})
     learner.run(3, HOUR // 2, 500, 0.1, median_ms=HOUR // 10, score=0.5)
     assert learner["pending"].all() and learner["negatives"].all()
@@ -87,7 +86,7 @@ def test_other_policies_draw_from_the_plain_counts(policy):
 
 @pytest.mark.parametrize("step_ms", [SECOND // 10, HOUR, 7 * DAY])
 def test_a_newcomers_pending_impressions_are_not_failures(step_ms):
-    learner = Learner("ww", window_ms=30 * step_ms)
+    learner = Site("ww", window_ms=30 * step_ms)
     learner.put(*({"action_id": slot, "response_window": f"{30 * step_ms}ms"} for slot in range(2)))
     learner.run(30, step_ms, [2_000, 0], 0.1, median_ms=4 * step_ms)
     learner.run(4, step_ms, [2_000, 5_000], 0.1, median_ms=4 * step_ms)
@@ -96,21 +95,21 @@ def test_a_newcomers_pending_impressions_are_not_failures(step_ms):
 
 
 def test_a_slow_action_is_not_taken_for_a_poor_one():
-    learner = Learner("ww")
+    learner = Site("ww")
     learner.run(40, 10 * SECOND, 2_000, 0.1, median_ms=[SECOND, 60 * SECOND])
     assert learner["propensity"] == pytest.approx(0.1, rel=0.08)
 
 
 @pytest.mark.parametrize("step_ms", [SECOND // 10, 7 * DAY])
 def test_a_jump_is_followed_within_a_few_steps(step_ms):
-    learner = Learner("www")
+    learner = Site("www")
     learner.run(100, step_ms, 1_000, [0.08, 0.04, 0.02])
     learner.run(5, step_ms, 1_000, [0.02, 0.04, 0.08])
     assert learner["propensity"] == pytest.approx([0.02, 0.04, 0.08], rel=0.25)
 
 
 def test_positives_that_are_timed_ahead_do_not_inflate_the_rate():
-    learner = Learner("ww")
+    learner = Site("ww")
     for _ in range(10):
         learner.show(2_000, [0.1, 0.05], median_ms=20 * SECOND)
         learner.wait(SECOND, ahead_ms=HOUR)
@@ -118,7 +117,7 @@ def test_positives_that_are_timed_ahead_do_not_inflate_the_rate():
 
 
 def test_a_late_feed_is_not_taken_for_a_collapse():
-    learner = Learner("ww")
+    learner = Site("ww")
     learner.run(100, HOUR, 1_000, [0.08, 0.04])
     learner.run(5, HOUR, 1_000, 0)
     assert learner["propensity"] == pytest.approx([0.08, 0.04], rel=0.15)
@@ -126,14 +125,14 @@ def test_a_late_feed_is_not_taken_for_a_collapse():
 
 @pytest.mark.parametrize("shown", [[1_000, 1_000], [1_000, 0]])
 def test_an_action_that_dies_is_given_up(shown):
-    learner = Learner("ww")
+    learner = Site("ww")
     learner.run(100, HOUR, 1_000, [0.08, 0.04])
     learner.run(6, HOUR, shown, [0, 0.04])
     assert learner["propensity"][0] < 0.02 < learner["propensity"][1]
 
 
 def test_a_new_action_starts_from_its_channel_unless_it_has_a_prior():
-    learner = Learner("wwwwxxxx")
+    learner = Site("wwwwxxxx")
     learner.run(3, HOUR, 10_000, [0.01, 0.02, 0.02, 0.03, 0.2, 0.3, 0.3, 0.4])
     prior = {"positives": 30, "negatives": 170}
     learner.put({"action_id": "a"}, {"action_id": "b", "channel": "x"})
@@ -144,7 +143,7 @@ def test_a_new_action_starts_from_its_channel_unless_it_has_a_prior():
 
 @pytest.mark.parametrize("others", [UNANSWERED, NEGATIVE])
 def test_a_frozen_clock_gives_the_plain_rate_and_then_the_plain_interval(others):
-    learner = Learner("ww")
+    learner = Site("ww")
     learner.run(5, 0, 2_000, [0.05, 0.6], others=others)
     plain = stats.beta(1 + learner["positives"], 1 + 10_000 - learner["positives"])
     assert learner["propensity"] == pytest.approx(plain.mean(), rel=0.01)
@@ -166,7 +165,7 @@ def test_a_frozen_clock_gives_the_plain_rate_and_then_the_plain_interval(others)
     ],
 )
 def test_intervals_cover_the_present_rate(policy, steps, median_ms, redrawn):
-    learner = Learner(np.arange(400) // 10, policy)
+    learner = Site(np.arange(400) // 10, policy)
     rng = learner.rng
     rates, counts = rng.lognormal(np.log(0.05), 0.5, 400), rng.choice([3, 30, 300], 400)
     for _ in range(steps):
@@ -178,7 +177,7 @@ def test_intervals_cover_the_present_rate(policy, steps, median_ms, redrawn):
 
 
 def test_scores_are_scaled_by_observed_over_expected_and_follow_a_new_model():
-    learner = Learner("wwwx")
+    learner = Site("wwwx")
     learner.run(40, HOUR, [1_000, 1_000, 0, 0], [0.1, 0.2, 0, 0], score=0.05)
     assert learner["score_scale"] == pytest.approx([2, 4, 3, 1], rel=0.06)
     learner.run(6, HOUR, [1_000, 1_000, 0, 0], [0.1, 0.2, 0, 0], score=0.2)
@@ -186,7 +185,7 @@ def test_scores_are_scaled_by_observed_over_expected_and_follow_a_new_model():
 
 
 def test_only_what_changed_or_was_put_is_published():
-    learner = Learner("wwx")
+    learner = Site("wwx")
     learner.run(3, HOUR, 1_000, 0.1)
     assert learner.refresh() == ["0", "1", "2"]
     assert learner.refresh() == []
@@ -199,7 +198,7 @@ def test_only_what_changed_or_was_put_is_published():
 
 
 def test_an_idle_engine_goes_quiet():
-    learner = Learner("www")
+    learner = Site("www")
     learner.run(20, SECOND, 1_000, 0.1, median_ms=SECOND)
     published = []
     for _ in range(600):
@@ -223,7 +222,7 @@ lumps = st.tuples(
 @settings(max_examples=150, deadline=None)
 @given(st.lists(lumps, max_size=6), amounts, amounts)
 def test_beliefs_are_always_usable(traffic, positives, negatives):
-    learner = Learner("wwx")
+    learner = Site("wwx")
     learner.put({"action_id": 0, "prior": {"positives": positives, "negatives": negatives}})
     for counts, rates, median_ms, score, span_ms in traffic:
         learner.run(1, span_ms, counts, rates, median_ms=median_ms, score=score)
@@ -236,7 +235,7 @@ def test_beliefs_are_always_usable(traffic, positives, negatives):
 
 def test_the_order_within_a_burst_is_not_taken_for_drift():
     rates = np.linspace(0.02, 0.15, 20)
-    learner = Learner(["w"] * len(rates))
+    learner = Site(["w"] * len(rates))
     for slot, rate in enumerate(rates):  # a log sorted by action, and then by outcome
         for share, outcome in ((rate, 1), (1 - rate, 0)):
             learner.show(np.eye(len(rates), dtype=int)[slot] * round(2_000 * share), outcome, others=NEGATIVE)

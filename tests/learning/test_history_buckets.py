@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.core import codec
 from engine.core.catalogue import Catalogue
-from engine.core.history import History
-from engine.core.intake import NO_SCORE, POSITIVE
-from engine.core.ledger import ENTRY, UNANSWERED
+from engine.core.counting.history import History
+from engine.core.counting.intake import NO_SCORE, POSITIVE
+from engine.core.counting.ledger import ENTRY, UNANSWERED
+from engine.core.messages import codec
 
 NOW = 1_767_225_600_000
 SLOTS = np.arange(3)
@@ -39,7 +39,7 @@ def entry(age_ms, slot, delay_ms, score, sign=1):
 def history_of(*batches):
     history = History()
     for batch in batches:
-        history.add(np.array(batch, ENTRY), CATALOGUE)
+        history.add(np.array(batch, ENTRY), CATALOGUE, 0)
     return history
 
 
@@ -81,7 +81,7 @@ def test_a_loaded_history_goes_on_like_the_original(before, after):
     original, loaded = history_of([entry(*one) for one in before]), History()
     loaded.load(original.dump())
     for history in (original, loaded):
-        history.add(np.array([entry(*one) for one in after], ENTRY), CATALOGUE)
+        history.add(np.array([entry(*one) for one in after], ENTRY), CATALOGUE, 0)
     assert_same(original, loaded)
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from engine.core.catalogue import Catalogue
-from engine.core.cohorts import PERIODS, Cohorts
-from engine.core.intake import CONTROL, MODEL, NO_GROUP, POSITIVE
-from engine.core.ledger import ENTRY, UNANSWERED
-from engine.core.lift import lifts
+from engine.core.counting.cohorts import PERIODS, Cohorts
+from engine.core.counting.intake import CONTROL, MODEL, NO_GROUP, POSITIVE
+from engine.core.counting.ledger import ENTRY, UNANSWERED
+from engine.core.evaluation.lift import lifts
 
 START, DAY = 1_800_000_000_000, 86_400_000
 

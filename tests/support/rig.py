@@ -14,7 +14,7 @@ from outside import action, consume, now_ms, producer
 from recount import counts_of, recount
 
 from engine import Client
-from engine.core.times import duration_ms
+from engine.core.messages.times import duration_ms
 from engine.kafka import topics
 from engine.worker.local import LocalWorker
 

@@ -6,9 +6,9 @@ from scipy import stats
 
 from engine import Engine
 from engine.testing.clock import Clock
-from engine.web.board import Row, _rate_chances
-from engine.web.chances import chances_of_best
-from engine.web.traffic import Sample, shown_between
+from engine.web.dashboard.chances import chances_of_best
+from engine.web.dashboard.channel_page import Row, _rate_chances
+from engine.web.dashboard.traffic import Sample, shown_between
 
 
 @pytest.mark.parametrize("actions", [1, 3, 1_000])

@@ -11,7 +11,7 @@ from web_site import event, request
 
 from engine import Engine
 from engine.kafka.reader import read_all
-from engine.web import limits
+from engine.web.http import limits
 
 
 def stored(site, topic, name):

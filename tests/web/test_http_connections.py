@@ -14,9 +14,9 @@ import uvloop
 from aiohttp import web
 from web_site import Site, request
 
-from engine.web import limits
-from engine.web.connections import Connections
-from engine.worker import descriptors
+from engine.runtime import descriptors
+from engine.web.http import limits
+from engine.web.http.connections import Connections
 from engine.worker.local import LocalWorker
 
 LARGE = 12_000_000

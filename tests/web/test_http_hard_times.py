@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from web_site import Site, event, request
 
 from engine.broker import Broker
-from engine.web import limits
+from engine.web.http import limits
 
 BULK = "x" * 900_000
 

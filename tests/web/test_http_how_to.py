@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from engine.web.problems import STATUSES
+from engine.web.http.problems import STATUSES
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "http.md").read_text()
 

@@ -7,8 +7,8 @@ from typing import get_args
 from prometheus_client.parser import text_string_to_metric_families
 from web_site import Site
 
-from engine.core.refusals import Reason
-from engine.web.problems import STATUSES
+from engine.core.messages.refusals import Reason
+from engine.web.http.problems import STATUSES
 
 
 def documented_empty_reasons():

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from engine.streaming.batcher import Batcher
-from engine.web.problems import Problem
-from engine.web.room import Room
+from engine.runtime.batcher import Batcher
+from engine.web.http.capacity import Capacity
+from engine.web.http.problems import Problem
 
 
 def test_waiting_calls_share_a_batch_and_those_that_gave_up_are_left_out():
@@ -36,7 +36,7 @@ def test_waiting_calls_share_a_batch_and_those_that_gave_up_are_left_out():
 
 
 def test_a_refused_call_keeps_no_room():
-    room = Room("here", calls=1)
+    room = Capacity("here", calls=1)
     for _ in range(3):
         with room.taken(20_000_000) as take_more:
             with pytest.raises(Problem, match="too many calls are here"), room.taken():

@@ -9,7 +9,7 @@ import hashlib
 
 from engine.errors import EngineError
 from engine.files.history import places
-from engine.files.history.rows import History
+from engine.files.history.rows import HistoryFile
 from engine.files.scratch import literal
 from engine.kafka.cluster import Cluster
 from engine.kafka.reader import read_all
@@ -32,7 +32,7 @@ HASHES = (
 )
 
 
-def load(cluster: Cluster, history: History) -> places.Marks:
+def load(cluster: Cluster, history: HistoryFile) -> places.Marks:
     """Makes `earlier`, for the file's customers and actions. The records wait on disk, so memory does not grow."""
     db, paths, marks = history.table.db, list[str](), places.Marks()
     for message in read_all(cluster, "imports", edge="end"):
@@ -66,7 +66,7 @@ def load(cluster: Cluster, history: History) -> places.Marks:
     return marks
 
 
-def record(history: History, rows: str) -> Records:
+def record(history: HistoryFile, rows: str) -> Records:
     """The record for the rows of a query, which has the stored columns."""
     path = history.table.folder / "record"
     query = f"SELECT {', '.join(_COLUMNS)} FROM ({rows}) ORDER BY time"

@@ -10,9 +10,9 @@ from engine.errors import BadInput
 from engine.files.history import earlier
 from engine.files.history.impressions import join_rows
 from engine.files.history.plan import make_plan
-from engine.files.history.rows import History
+from engine.files.history.rows import HistoryFile
 from engine.kafka.cluster import Cluster
-from engine.kafka.writer import Records, Transactor
+from engine.kafka.writer import Records, TransactionalWriter
 
 _TOPICS = ("impressions", "responses", "imports")
 _BATCH = 20_000
@@ -23,7 +23,7 @@ _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError._FATAL)
 
 def import_history(
     cluster: Cluster,
-    history: History,
+    history: HistoryFile,
     grace_ms: int,
     advance: Callable[[int], object],
     *,
@@ -35,15 +35,15 @@ def import_history(
     if history.result.refused:
         return
     # Any two files may overlap, so this stops any other import: what is read next is then final.
-    transactor = None if dry_run else Transactor(cluster, "import.history", _TOPICS)
+    writer = None if dry_run else TransactionalWriter(cluster, "import.history", _TOPICS)
     marks = earlier.load(cluster, history)
     make_plan(history, marks, grace_ms)
-    if transactor is None or history.result.refused:
+    if writer is None or history.result.refused:
         return
     try:
-        _send(transactor, history, advance)
+        _send(writer, history, advance)
         if closing := marks.closing(history):
-            transactor.commit(*closing)
+            writer.commit(*closing)
     except KafkaException as error:
         if error.args[0].code() not in _FENCED:
             raise
@@ -52,7 +52,7 @@ def import_history(
         ) from None
 
 
-def _send(transactor: Transactor, history: History, advance: Callable[[int], object]) -> None:
+def _send(writer: TransactionalWriter, history: HistoryFile, advance: Callable[[int], object]) -> None:
     db, encode = history.table.db, msgspec.json.encode
     [count] = history.table.one(
         """CREATE TABLE queue AS SELECT row_number() OVER () - 1 AS place,
@@ -70,7 +70,7 @@ def _send(transactor: Transactor, history: History, advance: Callable[[int], obj
             if positive or negative:
                 outcome = "positive" if positive else "negative"
                 responses.append(encode(Response(request, customer, action, outcome, answered_ms)))
-        transactor.commit(
+        writer.commit(
             Records("impressions", impressions),
             Records("responses", responses),
             earlier.record(history, rows),

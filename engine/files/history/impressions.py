@@ -6,13 +6,13 @@ impression, in the table `placed`, and rows that share it are merged as the engi
 
 import hashlib
 
-from engine.files.history.rows import History
+from engine.files.history.rows import HistoryFile
 
 _LEAST_POSITIVES = 5
 """With fewer, it may well be chance that each follows a row without an outcome."""
 
 
-def join_rows(history: History) -> None:
+def join_rows(history: HistoryFile) -> None:
     table = history.table
     table.db.execute(
         """CREATE TABLE apart AS
@@ -40,7 +40,7 @@ def join_rows(history: History) -> None:
         _check_hidden_events(history)
 
 
-def _place(history: History) -> None:
+def _place(history: HistoryFile) -> None:
     fields = "n, action_id, customer_id, kind, opens, at_ms, coalesce(response_time, time) AS answered_ms, grp, score"
     # Made from what the row says, such an id is the same in every export that holds the row.
     occurrence = """row_number() OVER (PARTITION BY action_id, customer_id, at_ms
@@ -76,14 +76,14 @@ def _place(history: History) -> None:
     )
 
 
-def _digest(history: History) -> str:
+def _digest(history: HistoryFile) -> str:
     """Stands for the time of rows that have none. It is a sum, so sorting the file does not change it."""
     query = """SELECT sum(md5_number_lower(concat_ws(chr(31), label, customer_id, kind = 'positive')))
         FROM checked WHERE request_id IS NULL AND time IS NULL"""
     return hashlib.sha256(str(history.table.one(query)[0]).encode()).hexdigest()[:32]
 
 
-def _check_hidden_events(history: History) -> None:
+def _check_hidden_events(history: HistoryFile) -> None:
     """A log of events that leaves an impression's outcome empty would count each positive as one more impression."""
     positives = """SELECT n, coalesce(first_ms <= coalesce(at_ms, 0), false) AS follows
         FROM (FROM events WHERE request_id IS NULL AND NOT apart AND kind = 'positive')

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from engine.core import limits
-from engine.core.messages import Action
-from engine.core.times import duration_ms
+from engine.core.messages import CheckedAction, limits
+from engine.core.messages.times import duration_ms
 from engine.errors import BadInput
 from engine.files import cells
-from engine.files.history.report import Kind
+from engine.files.history.report import Meaning
 from engine.files.pega.subjects import Directory, subject_of
 from engine.files.table import Column, Table, some
 
-_USUAL_OUTCOMES: dict[str, Kind] = {
+_USUAL_OUTCOMES: dict[str, Meaning] = {
     **dict.fromkeys(cells.POSITIVE, "positive"),
     **dict.fromkeys(cells.NEGATIVE, "negative"),
     "impression": "impression",
@@ -26,7 +25,7 @@ _ALL_EMPTY = 20
 
 
 class Labels(NamedTuple):
-    actions: list[Action]
+    actions: list[CheckedAction]
     unknown: list[str]
     several: list[str]
     """Actions that fit the same rows."""
@@ -46,14 +45,12 @@ def label_actions(table: Table, written: str, directory: Directory, *, is_pega: 
         labels.append((texts, label if standing else matches[0], standing))
     _create(table, "labels", {"written": "VARCHAR[]", "label": "VARCHAR", "standing": "VARCHAR"}, labels)
     actions = [directory.actions[name] for name in sorted(by_standing[None])]
-    rows = [
-        (action.action_id, action.channel, duration_ms(str(action.response_window))) for action in actions
-    ]
+    rows = [(action.action_id, action.channel, duration_ms(action.response_window)) for action in actions]
     _create(table, "actions", {"action_id": "VARCHAR", "channel": "VARCHAR", "window_ms": "BIGINT"}, rows)
     return Labels(actions, sorted(by_standing["unknown_action"]), sorted(by_standing["several_actions"]))
 
 
-def label_outcomes(table: Table, column: Column, named: Mapping[str, Kind]) -> list[str]:
+def label_outcomes(table: Table, column: Column, named: Mapping[str, Meaning]) -> list[str]:
     """Makes the table `outcomes`, and returns the words whose meaning is not known."""
     word, given = f"lower(coalesce({cells.visible(column.sql)}, ''))", cells.unread(column, "NULL")
     query = f"SELECT {column.sql}, {word}, {word} != '' AND {given} FROM cells GROUP BY 1 ORDER BY count(*) DESC, 1"

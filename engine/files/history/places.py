@@ -10,10 +10,10 @@ import re
 
 import msgspec
 
-from engine.core import limits
-from engine.core.times import EARLIEST_MS
+from engine.core.messages import limits
+from engine.core.messages.times import EARLIEST_MS
 from engine.files import cells, times
-from engine.files.history.rows import History
+from engine.files.history.rows import HistoryFile
 from engine.files.scratch import literal
 from engine.kafka.writer import Records
 
@@ -60,7 +60,7 @@ class Marks:
             return False
         return True
 
-    def find_sent(self, history: History) -> bool:
+    def find_sent(self, history: HistoryFile) -> bool:
         """If this very file was imported, makes the table `sent` of the rows that were."""
         if not self._open() or not (digest := _read_as_then(history)):
             return False
@@ -85,7 +85,7 @@ class Marks:
         cases = " ".join(f"WHEN {literal(action_id)} THEN {ms}" for action_id, ms in latest.items())
         return f"coalesce(time, 0) <= CASE action_id {cases} END" if cases else "false"
 
-    def closing(self, history: History) -> list[Records]:
+    def closing(self, history: HistoryFile) -> list[Records]:
         """To write once this file's rows are all recorded. Rows that are now skipped leave it open."""
         if not self._own or history.table.one("FROM sent ANTI JOIN placed USING (n) LIMIT 1"):
             return []
@@ -95,7 +95,7 @@ class Marks:
         return [(mark, ms) for mark, ms in self._marks.values() if mark.digest not in self._recorded]
 
 
-def _read_as_then(history: History) -> str | None:
+def _read_as_then(history: HistoryFile) -> str | None:
     """Makes the table `then_read`, and returns the file's digest."""
     table = history.table
     columns = {field: column for field, names in _NAMES.items() if (column := table.find(*names))}

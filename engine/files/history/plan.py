@@ -9,25 +9,27 @@ An impression's `step` is one of:
 - `orphan`: there is only a response.
 """
 
-from engine.core.ledger import EARLY_MS
-from engine.core.times import duration_text
+from duckdb import ColumnExpression
+
+from engine.core.counting.ledger import mistimed
+from engine.core.messages.times import HOUR_MS, duration_text
 from engine.files.history import earlier, places
-from engine.files.history.rows import History
+from engine.files.history.rows import HistoryFile
 from engine.files.table import some
 
-_HOUR_MS = 3_600_000
+_EARLY, _LATE = mistimed(ColumnExpression("delay_ms"), ColumnExpression("window_ms"))
 _ALL_POSITIVE = 20
 """From this many impressions on, an action that always wins is taken for a list of its winners."""
 
 
-def make_plan(history: History, marks: places.Marks, grace_ms: int) -> None:
+def make_plan(history: HistoryFile, marks: places.Marks, grace_ms: int) -> None:
     now_ms = history.now_ms
     history.table.db.execute(
         f"""CREATE TABLE plan AS SELECT *, coalesce(answered_ms, time, {now_ms}) - coalesce(time, sent_ms) AS delay_ms
         FROM (SELECT own.* EXCLUDE (time, answered_ms, own_id), CASE
                 WHEN old.pair IS NULL THEN if(orphan, 'orphan', 'new')
                 WHEN old.positive OR NOT own.positive THEN 'done'
-                WHEN old.remembered_ms > {now_ms + _HOUR_MS} THEN 'update' ELSE 'stale' END AS step,
+                WHEN old.remembered_ms > {now_ms + HOUR_MS} THEN 'update' ELSE 'stale' END AS step,
             if(old.pair IS NULL, own.time, old.time) AS time,
             coalesce(own.answered_ms, old.time, own.time) AS answered_ms,
             coalesce(old.own_id, own.own_id) AS own_id, old.positive AS was_positive, old.recorded,
@@ -51,7 +53,7 @@ def make_plan(history: History, marks: places.Marks, grace_ms: int) -> None:
         _count(history)
 
 
-def _check_orphans(history: History) -> None:
+def _check_orphans(history: HistoryFile) -> None:
     skip, cause = history.choices.skip_orphans, "answers no impression in this file or an earlier one"
     advice = (
         ". If the export begins after it, give --skip-orphans. If every row is an impression of its own, name the "
@@ -63,7 +65,7 @@ def _check_orphans(history: History) -> None:
     history.found("no_impression", "outcome", rows, cause if skip else cause + advice, skip=skip)
 
 
-def _check_only_positives(history: History) -> None:
+def _check_only_positives(history: HistoryFile) -> None:
     winners = f"""SELECT action_id FROM plan WHERE step != 'orphan' GROUP BY 1
         QUALIFY bool_and(positive) AND (count(*) >= {_ALL_POSITIVE} OR bool_and(bool_and(positive)) OVER ())"""
     cause = (
@@ -75,19 +77,18 @@ def _check_only_positives(history: History) -> None:
     )
 
 
-def _check_delays(history: History) -> None:
+def _check_delays(history: HistoryFile) -> None:
     positives = "FROM plan WHERE step IN ('new', 'update') AND positive"
     cause = (
         "is a positive from long before its impression, and would not be learned. "
         "Correct the times; an impression without one counts as shown now"
     )
-    early = f"{positives} AND -delay_ms > greatest(window_ms, {EARLY_MS})"
-    history.found("early", "response_time", early, cause)
-    late = f"{positives} AND delay_ms > window_ms"
+    history.found("early", "response_time", f"{positives} AND {_EARLY}", cause)
+    late = f"{positives} AND {_LATE}"
     query = f"SELECT action_id, max(delay_ms) {late} GROUP BY 1 ORDER BY 1"
     if history.choices.late_as_negative or not (longest := dict(history.table.db.execute(query).fetchall())):
         return
-    unit_ms = _HOUR_MS if max(longest.values()) < 48 * _HOUR_MS else 24 * _HOUR_MS
+    unit_ms = HOUR_MS if max(longest.values()) < 48 * HOUR_MS else 24 * HOUR_MS
     window = duration_text(-(-max(longest.values()) // unit_ms) * unit_ms)
     cause = (
         f"is a positive after the response window, and would be learned as a negative. A window of {window} would "
@@ -97,7 +98,7 @@ def _check_delays(history: History) -> None:
     history.found("late", "response_time", late, cause)
 
 
-def _check_overlap(history: History, marks: places.Marks) -> None:
+def _check_overlap(history: HistoryFile, marks: places.Marks) -> None:
     """An earlier impression that this file should hold, and does not, may be one of its new ones in another form."""
     first_ms, last_ms = history.table.one(
         "SELECT coalesce(min(time), 0), coalesce(max(time), 0) FROM impressions"
@@ -120,19 +121,12 @@ def _check_overlap(history: History, marks: places.Marks) -> None:
     )
 
 
-def _count(history: History) -> None:
+def _count(history: HistoryFile) -> None:
     result = history.result
-    (
-        result.counted,
-        result.positives,
-        result.late,
-        result.imported_before,
-        result.turned_positive,
-        result.repeats,
-    ) = history.table.one(
-        """SELECT count(*) FILTER (step = 'new'),
-                count(*) FILTER (step = 'new' AND positive AND delay_ms <= window_ms),
-                count(*) FILTER (step = 'new' AND positive AND delay_ms > window_ms),
-                count(*) FILTER (step != 'new'), count(*) FILTER (step = 'update'), coalesce(sum(rows - 1), 0)
-            FROM plan WHERE step != 'orphan'"""
+    counts = history.table.one(
+        f"""SELECT count(*) FILTER (step = 'new'), count(*) FILTER (step = 'new' AND positive AND NOT {_LATE}),
+            count(*) FILTER (step = 'new' AND positive AND {_LATE}), count(*) FILTER (step != 'new'),
+            count(*) FILTER (step = 'update'), coalesce(sum(rows - 1), 0) FROM plan WHERE step != 'orphan'"""
     )
+    result.counted, result.positives, result.late = counts[:3]
+    result.imported_before, result.turned_positive, result.repeats = counts[3:]

@@ -5,12 +5,12 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-Kind = Literal["positive", "negative", "no-response", "impression", "ignore"]
+Meaning = Literal["positive", "negative", "no-response", "impression", "ignore"]
 """What an outcome means. Each is also the name of an option."""
 
 
 class Choices(NamedTuple):
-    outcomes: Mapping[str, Kind] = {}
+    outcomes: Mapping[str, Meaning] = {}
     """By word, in lower case."""
     skip_unknown_actions: bool = False
     skip_orphans: bool = False
@@ -19,7 +19,7 @@ class Choices(NamedTuple):
     no_overlap: bool = False
 
 
-class Rows(Struct):
+class FoundRows(Struct):
     reason: str
     rows: int
     example: str
@@ -38,6 +38,6 @@ class Reconciliation(Struct):
     """With `positives`, a part of `counted`."""
     turned_positive: int = 0
     """A part of `imported_before`."""
-    skipped: list[Rows] = []
-    refused: list[Rows] = []
+    skipped: list[FoundRows] = []
+    refused: list[FoundRows] = []
     unused_columns: list[str] = []

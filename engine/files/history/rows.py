@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from engine.core import limits
-from engine.core.messages import GROUPS, Action
-from engine.core.times import EARLIEST_MS
+from engine.core.messages import GROUPS, CheckedAction, limits
+from engine.core.messages.times import EARLIEST_MS
 from engine.files import cells, ids, names, times
 from engine.files.history.meanings import Labels, label_actions, label_outcomes
-from engine.files.history.report import Choices, Reconciliation, Rows
+from engine.files.history.report import Choices, FoundRows, Reconciliation
 from engine.files.pega import subjects
 from engine.files.source import Source
 from engine.files.table import Column, Table, key, some
@@ -17,15 +16,18 @@ _KEPT = (
     *(*names.TIME, *names.IMPRESSION_TIME, *names.RESPONSE_TIME),
     *(spelling for name in subjects.COLUMNS for spelling in subjects.spellings(name)),
 )
+_KEPT_KEYS = set(map(key, _KEPT))
 
 
-class History:
+class HistoryFile:
     """A file of history. The steps of an import add what they find to its `result`."""
 
-    def __init__(self, source: Source, actions: Sequence[Action], choices: Choices, now_ms: int) -> None:
+    def __init__(
+        self, source: Source, actions: Sequence[CheckedAction], choices: Choices, now_ms: int
+    ) -> None:
         self.choices, self.now_ms = choices, now_ms
         required = [names.CUSTOMER, names.ACTION + subjects.spellings("Name"), names.OUTCOME]
-        table = self.table = Table(source, required, lambda name: key(name) in set(map(key, _KEPT)))
+        table = self.table = Table(source, required, lambda name: key(name) in _KEPT_KEYS)
         self._is_pega = self._from_pega()
         self.columns = self._columns()
         context = [table.find(*subjects.spellings(name)) for name in subjects.COLUMNS if self._is_pega]
@@ -40,7 +42,7 @@ class History:
         if count:
             column = self.columns.get(field) or self.columns["outcome"]
             example = str(self.table.fault(column, f"n = {first}", cause))
-            (self.result.skipped if skip else self.result.refused).append(Rows(reason, count, example))
+            (self.result.skipped if skip else self.result.refused).append(FoundRows(reason, count, example))
 
     def _from_pega(self) -> bool:
         """Pega has no action id, but a name on a channel. To it, a treatment is only a part of that."""
@@ -105,17 +107,15 @@ class History:
             CREATE VIEW rows AS SELECT label AS action_id, * EXCLUDE (label, fault) FROM checked WHERE fault IS NULL"""
         )
         self._report(labels, words)
-        if self._is_pega and (primed := [str(action.action_id) for action in labels.actions if action.prior]):
+        if self._is_pega and (primed := [action.action_id for action in labels.actions if action.prior]):
             table.spelling.notify(
                 f"The priors of {some(primed, 3)} weigh beside this history. If their models learned from it, "
                 "`engine import pega --no-priors` removes them, before or after this import."
             )
 
     def _report(self, labels: Labels, words: list[str]) -> None:
-        skips, unknown = (
-            {"ignored", "not_an_offer"},
-            f"is not an action here. Missing are {some(labels.unknown)}",
-        )
+        skips = {"ignored", "not_an_offer"}
+        unknown = f"is not an action here. Missing are {some(labels.unknown)}"
         if self.choices.skip_unknown_actions:
             skips.add("unknown_action")
         elif self._is_pega:

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from engine.core import limits
-from engine.core.maturity import reach_cap
-from engine.core.messages import DIRECTIONS, Action, Prior
-from engine.core.settings import Settings
+from engine.core.catalogue.settings import Settings
+from engine.core.learning.maturity import reach_cap
+from engine.core.messages import DIRECTIONS, Action, Prior, limits
 from engine.errors import BadInput
 from engine.files import cells, ids, names, times
 from engine.files.pega.subjects import (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from engine.core.messages import Action
+from engine.core.messages import CheckedAction
 from engine.files import cells
 from engine.files.table import Names, Table, key
 
@@ -59,8 +59,8 @@ def subject_of(texts: Sequence[str | None]) -> Subject:
 class Directory:
     """The catalogue's actions, by what `import pega` noted in their metadata."""
 
-    def __init__(self, actions: Iterable[Action]) -> None:
-        self.actions = {str(action.action_id): action for action in actions}
+    def __init__(self, actions: Iterable[CheckedAction]) -> None:
+        self.actions = {action.action_id: action for action in actions}
         self.noted: dict[str, Subject] = {}
         self._by_name: dict[tuple[object, ...], list[str]] = defaultdict(list)
         for action_id, action in self.actions.items():

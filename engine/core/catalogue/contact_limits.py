@@ -1,0 +1,74 @@
+"""The `contact_limit` setting: `1/7d` for every outbound channel, and `sms:2/30d` for one."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from engine.core.messages.times import duration_ms, duration_text
+from engine.errors import BadInput
+
+_MAX_CONTACTS = 1_000
+_GENERAL = ""
+
+
+class ContactLimit(NamedTuple):
+    """At most `max` decisions with an offer, for one customer and channel, in any `period_ms`."""
+
+    max: int
+    period_ms: int
+
+
+def limit_of(text: str, channel: str) -> ContactLimit | None:
+    """A limit that was named before its channel was put holds whatever the letter case."""
+    by_channel = _parsed(text)
+    alike = (limit for name, limit in by_channel.items() if name.casefold() == channel.casefold())
+    return by_channel.get(channel) or next(alike, by_channel.get(_GENERAL))
+
+
+def merged(current: str, change: str) -> str:
+    """A change keeps the limits that it does not name. `sms:none` removes one, and `none` all before it."""
+    by_channel = _parsed(f"{current},{change.strip() or 'none'}")
+    parts = [
+        f"{channel}{':' if channel else ''}{limit.max}/{duration_text(limit.period_ms)}"
+        for channel, limit in sorted(by_channel.items())
+    ]
+    return ",".join(parts) or "none"
+
+
+def channels_of(text: str) -> list[str]:
+    return [channel for channel in _parsed(merged("none", text)) if channel != _GENERAL]
+
+
+def check_channels(text: str, outbound: Collection[str] | None) -> None:
+    """Refuse a limit that would limit nobody. `outbound` is `None` while the channels are yet to be put."""
+    for channel in channels_of(text):
+        if outbound is not None and channel in outbound:
+            continue
+        if channel.lower() in ("all", "*", "default"):
+            raise BadInput(f"`contact_limit`: for every channel, leave out `{channel}:`, as in 1/7d")
+        if outbound is not None:
+            known = ", ".join(map(repr, list(outbound)[:20])) or "none yet; put their actions first"
+            raise BadInput(f"`contact_limit`: {channel!r} is not an outbound channel. Those are: {known}")
+
+
+def _parsed(text: str) -> dict[str, ContactLimit]:
+    by_channel: dict[str, ContactLimit] = {}
+    for part in text.split(","):
+        channel, _, rate = map(str.strip, part.rpartition(":"))
+        if rate.lower() != "none":
+            by_channel[channel] = _limit(rate, part)
+        elif channel:
+            by_channel.pop(channel, None)
+        else:
+            by_channel.clear()
+    return by_channel
+
+
+def _limit(rate: str, part: str) -> ContactLimit:
+    count, _, period = map(str.strip, rate.partition("/"))
+    period_ms = duration_ms(period, "contact_limit period") if period else 0
+    if not count.isdecimal() or len(count) > 10 or int(count) > _MAX_CONTACTS or not period_ms:
+        raise BadInput(
+            f"`contact_limit` must be like 1/7d or email:1/7d,sms:2/30d, with at most {_MAX_CONTACTS} "
+            f"contacts, not {part!r}"
+        )
+    return ContactLimit(int(count), period_ms)

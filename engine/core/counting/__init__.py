@@ -1,0 +1,1 @@
+"""From impressions and responses to exact counts."""

@@ -1,0 +1,185 @@
+"""Each action's impressions and positives by time, and its positives by delay, in bounded space.
+
+Time is cut into buckets that double in width with their distance from the latest impression. The edges lie on
+powers of two of the epoch, so buckets only ever merge: what is stored depends on the entries, not on their
+order, and an entry that takes another back always finds its bucket.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.core.arrays import NEVER, Floats, Ints, Rows, grown
+from engine.core.catalogue import Catalogue
+from engine.core.counting.intake import NEGATIVE, POSITIVE
+
+_FINEST_BITS = 3
+"""The narrowest bucket is 8 ms."""
+_OLD_MS = 60_000
+"""An event that is older than this when it arrives is part of an upload."""
+_PER_WIDTH = 2
+"""The most buckets of one width."""
+_BUCKETS = 42 * _PER_WIDTH
+_SHOWN, _POSITIVES, _TIMES, _SCORES, _SCORED_POSITIVES = range(5)
+_PLAIN_KINDS, _ALL_KINDS = 3, 5
+"""The sums of scores take no room until an impression has a score."""
+
+UPLOAD_MS = 3_600_000
+"""Old events that arrive with shorter pauses than this belong to one upload."""
+DELAY_EDGES_MS = np.concatenate([[0.0, 1.0], 2.0 ** (np.arange(9, 117) / 3)])
+"""Delays are counted between these: none at all, under 8 ms, then three bins a doubling up to 14 years."""
+
+
+class Past(NamedTuple):
+    """Some actions' history. Buckets run from oldest to newest; tables are bucket by action."""
+
+    first_ms: Ints
+    last_ms: Ints
+    mean_ms: Floats
+    shown: Floats
+    positives: Floats
+    scores: Floats
+    """The sum of the scores that impressions echoed."""
+    scored_positives: Floats
+    delays: Floats
+    """Positives, delay bin by action."""
+    answered_ms: Ints
+    """By action, the time of the latest positive."""
+    arrived_ms: Ints
+    lag_ms: Ints
+    """By action, when its latest event that was already old arrived, and how old the oldest of that upload was."""
+
+
+class History:
+    def __init__(self) -> None:
+        self._first_ms: Ints = np.full(_BUCKETS, NEVER)
+        self._last_ms: Ints = np.full(_BUCKETS, -1)
+        self._sums: Floats = np.zeros((_BUCKETS, _PLAIN_KINDS, 0))
+        self._delays = np.zeros((len(DELAY_EDGES_MS) - 1, 0), np.int32)
+        self._answered_ms: Ints = np.zeros(0, np.int64)
+        self._uploads: Ints = np.zeros((2, 0), np.int64)
+        self.revisions: Ints = np.zeros(0, np.int64)
+        """By slot, a number that grows with each entry. It is not stored."""
+
+    @property
+    def latest_ms(self) -> int:
+        return max(int(self._last_ms.max()), 0)
+
+    def add(self, entries: Rows, catalogue: Catalogue, now_ms: int) -> None:
+        """`now_ms` is when the entries arrived. It shapes only what is noted about uploads."""
+        times_ms, slots = np.maximum(entries["time_ms"], 0), entries["slot"].astype(np.int64)
+        signs, scores = entries["sign"].astype(np.float64), entries["score"].astype(np.float64)
+        positive = np.flatnonzero(entries["standing"] == POSITIVE)
+        scored = np.isfinite(scores)
+        self._reserve(len(catalogue.actions), _ALL_KINDS if scored.any() else _PLAIN_KINDS)
+        latest_ms = max(self.latest_ms, int(times_ms.max(initial=0)))
+        if latest_ms > self.latest_ms:
+            self._coarsen(latest_ms)
+        buckets = _buckets(times_ms, latest_ms)
+        np.minimum.at(self._first_ms, buckets, times_ms)
+        np.maximum.at(self._last_ms, buckets, times_ms)
+        np.add.at(self.revisions, slots, 1)
+
+        _, kinds, room = self._sums.shape
+        sums, cells = self._sums.reshape(-1), buckets * (kinds * room) + slots
+        np.add.at(sums, cells + _SHOWN * room, signs)
+        np.add.at(sums, cells + _TIMES * room, signs * times_ms)
+        np.add.at(sums, cells[positive] + _POSITIVES * room, signs[positive])
+        if scored.any():
+            np.add.at(sums, cells[scored] + _SCORES * room, signs[scored] * scores[scored])
+            np.add.at(sums, cells[positive] + _SCORED_POSITIVES * room, signs[positive] * scored[positive])
+        delays_ms = entries["delay_ms"][positive]
+        np.maximum.at(self._answered_ms, slots[positive], times_ms[positive] + delays_ms.astype(np.int64))
+        bins = bins_passed(delays_ms) - 1
+        np.add.at(self._delays.reshape(-1), bins * room + slots[positive], signs[positive].astype(np.int32))
+        self._note_uploads(entries, now_ms)
+
+    def of(self, slots: Ints) -> Past:
+        self._reserve(int(slots.max()) + 1, _PLAIN_KINDS)
+        used = self._used()
+        sums = np.maximum(np.stack([self._sums[b].take(slots, axis=1) for b in used or [0]], axis=1), 0)
+        held = sums[_SHOWN].any(axis=1)
+        held[-1] |= not held.any()
+        buckets, sums = np.array(used or [0])[held], sums[:, held]
+        shown, positives, times_ms, scores, scored_positives = grown(sums, _ALL_KINDS)
+        last_ms = np.maximum(self._last_ms[buckets], 0)
+        first_ms = np.minimum(self._first_ms[buckets], last_ms)
+        delays = np.maximum(self._delays.take(slots, axis=1), 0.0)
+        mean_ms = np.clip(times_ms / np.maximum(shown, 1), first_ms[:, None], last_ms[:, None])
+        tables = mean_ms, shown, np.minimum(positives, shown), scores, scored_positives, delays
+        return Past(first_ms, last_ms, *tables, self._answered_ms[slots], *self._uploads[:, slots])
+
+    def dump(self) -> dict[str, NDArray[Any]]:
+        used = self._used()
+        actions = len(np.trim_zeros(self.revisions, "b"))
+        return {
+            "first_ms": self._first_ms[used],
+            "last_ms": self._last_ms[used],
+            "sums": self._sums[used, :, :actions],
+            "delays": self._delays[:, :actions],
+            "answered_ms": self._answered_ms[:actions],
+            "uploads": self._uploads[:, :actions],
+        }
+
+    def load(self, arrays: dict[str, NDArray[Any]]) -> None:
+        first_ms, last_ms, sums = arrays["first_ms"], arrays["last_ms"], arrays["sums"]
+        buckets = _buckets(first_ms, int(last_ms.max(initial=0)))
+        self._first_ms, self._last_ms = np.full(_BUCKETS, NEVER), np.full(_BUCKETS, -1)
+        self._sums = np.zeros((_BUCKETS, *sums.shape[1:]))
+        self._first_ms[buckets], self._last_ms[buckets], self._sums[buckets] = first_ms, last_ms, sums
+        self._delays = np.array(arrays["delays"], order="C")
+        self._answered_ms = np.array(arrays["answered_ms"])
+        self._uploads = np.array(arrays.get("uploads", np.zeros((2, sums.shape[2]), np.int64)))
+        self.revisions = np.full(sums.shape[2], self.revisions.max(initial=0) + 1)
+
+    def _note_uploads(self, entries: Rows, now_ms: int) -> None:
+        lags_ms = now_ms - entries["time_ms"] - entries["delay_ms"].astype(np.int64)
+        new = (entries["sign"] > 0) & (entries["standing"] != NEGATIVE) & (entries["mistimed"] == 0)
+        old = np.flatnonzero(new & (lags_ms > _OLD_MS))
+        slots, (arrived_ms, lag_ms) = entries["slot"][old], self._uploads
+        lag_ms[slots] *= arrived_ms[slots] > now_ms - UPLOAD_MS
+        arrived_ms[slots] = now_ms
+        np.maximum.at(lag_ms, slots, lags_ms[old])
+
+    def _used(self) -> list[int]:
+        """The buckets that hold anything, oldest first."""
+        used: list[int] = np.argsort(self._first_ms)[: np.count_nonzero(self._last_ms >= 0)].tolist()
+        return used
+
+    def _reserve(self, actions: int, kinds: int) -> None:
+        _, old_kinds, old_room = self._sums.shape
+        if actions <= old_room and kinds <= old_kinds:
+            return
+        room = old_room if actions <= old_room else max(actions, old_room * 5 // 4)
+        sums, used = np.zeros((_BUCKETS, max(kinds, old_kinds), room)), self._used()
+        sums[used, :old_kinds, :old_room] = self._sums[used]
+        self._sums = sums
+        self._delays = np.pad(self._delays, ((0, 0), (0, room - old_room)))
+        self._answered_ms = np.pad(self._answered_ms, (0, room - old_room))
+        self._uploads = np.pad(self._uploads, ((0, 0), (0, room - old_room)))
+        self.revisions = np.pad(self.revisions, (0, room - old_room))
+
+    def _coarsen(self, latest_ms: int) -> None:
+        # Oldest first, so that a bucket has left its place before a newer one moves in.
+        used = self._used()
+        for old, new in zip(used, _buckets(self._first_ms[used], latest_ms).tolist(), strict=True):
+            if new != old:
+                self._sums[new] += self._sums[old]
+                self._first_ms[new] = min(self._first_ms[new], self._first_ms[old])
+                self._last_ms[new] = self._last_ms[old]
+                self._sums[old], self._first_ms[old], self._last_ms[old] = 0, NEVER, -1
+
+
+def bins_passed(ages_ms: Floats | Ints, *, wholly: bool = False) -> Ints:
+    """How many delay bins begin at or before each age; or how many hold no longer delay than it."""
+    return np.searchsorted(DELAY_EDGES_MS[1:] - 1 if wholly else DELAY_EDGES_MS[:-1], ages_ms, side="right")
+
+
+def _buckets(times_ms: Ints, latest_ms: int) -> Ints:
+    """Each time's bucket: the widest that lies at least `_PER_WIDTH` of its own widths before the latest."""
+    times, latest = times_ms >> _FINEST_BITS, np.int64(latest_ms >> _FINEST_BITS)
+    bits = np.frexp((latest - times) // _PER_WIDTH)[1].astype(np.int64)
+    bits -= (latest >> bits) - (times >> bits) < _PER_WIDTH
+    buckets: Ints = (bits + 1) * _PER_WIDTH + (times >> np.maximum(bits, 0)) % _PER_WIDTH
+    return buckets

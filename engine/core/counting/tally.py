@@ -1,0 +1,108 @@
+"""The sum of the ledger's entries: all that the engine has learned."""
+
+import io
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from engine.core.arrays import Ints, Rows, grown
+from engine.core.catalogue import Catalogue
+from engine.core.counting.cohorts import Cohorts
+from engine.core.counting.history import History
+from engine.core.counting.intake import NEGATIVE, POSITIVE
+from engine.core.counting.ledger import EARLY, LATE, ORPHAN, UNANSWERED
+from engine.core.counting.loud_customers import LoudCustomers
+from engine.core.counting.pending import Pending
+from engine.core.counting.unlearned import Responses
+
+_STANDINGS = 4
+_LATE, _PEAK, _EARLY = range(_STANDINGS, _STANDINGS + 3)
+_COLUMNS = _EARLY + 1
+
+
+class Counts(NamedTuple):
+    """Lifetime counts by slot."""
+
+    impressions: Ints
+    positives: Ints
+    negatives: Ints
+    pending: Ints
+    late: Ints
+    orphans: Ints
+    peak_positives: Ints
+    early: Ints
+    unanswered: Ints
+    """Pending, or negative only because their windows have closed."""
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._sums: Ints = np.zeros((0, _COLUMNS), np.int64)
+        self._pending = Pending()
+        self._loud = LoudCustomers()
+        self.history = History()
+        self.cohorts = Cohorts()
+
+    @property
+    def now_ms(self) -> int:
+        """The watermark: every event that arrived before this has been counted."""
+        return self._pending.closed_ms
+
+    def add(self, postings: list[Rows], catalogue: Catalogue) -> None:
+        """Add the entries of several postings. The peak is taken after each, so batching cannot move it."""
+        actions = len(catalogue.actions)
+        self._sums = sums = grown(self._sums, actions)
+        for entries in postings:
+            slots, signs = entries["slot"].astype(np.int64), entries["sign"].astype(np.int64)
+            np.add.at(sums.reshape(-1), slots * sums.shape[1] + entries["standing"], signs)
+            for column, how in ((_LATE, LATE), (_EARLY, EARLY)):
+                mistimed = np.flatnonzero(entries["mistimed"] == how)
+                np.add.at(sums[:, column], slots[mistimed], signs[mistimed])
+            np.maximum(sums[:, _PEAK], sums[:, POSITIVE], out=sums[:, _PEAK])
+            waiting = entries["standing"] == UNANSWERED
+            self._pending.add(slots[waiting], entries["closes_ms"][waiting], signs[waiting], actions)
+        if postings:
+            entries = np.frombuffer(b"".join([posting.data for posting in postings]), postings[0].dtype)
+            shown = entries.compress(entries["standing"] != ORPHAN)
+            if len(shown):
+                self.history.add(self._loud.without(shown, catalogue), catalogue, self.now_ms)
+                self.cohorts.add(shown, catalogue)
+
+    def advance(self, now_ms: int) -> None:
+        self._pending.close(now_ms)
+
+    def counts(self, actions: int) -> Counts:
+        # Only events sent again after their id was forgotten, and across a rebuild, could go below zero.
+        sums = np.maximum(grown(self._sums, actions), 0).T
+        pending = np.clip(grown(self._pending.counts, actions), 0, sums[UNANSWERED])
+        negatives = sums[NEGATIVE] + sums[UNANSWERED] - pending
+        impressions = sums[POSITIVE] + negatives + pending
+        return Counts(
+            impressions, sums[POSITIVE], negatives, pending, *sums[[_LATE, ORPHAN, _PEAK, _EARLY, UNANSWERED]]
+        )
+
+    def responses(self) -> Responses:
+        totals = self._sums.sum(axis=0).tolist()
+        return Responses(totals[POSITIVE] + totals[NEGATIVE], totals[_LATE], totals[_EARLY], totals[ORPHAN])
+
+    def dump(self) -> bytes:
+        arrays: dict[str, Any] = {"sums": self._sums}
+        for name, part in self._parts().items():
+            arrays |= {f"{name}.{key}": array for key, array in part.dump().items()}
+        packed = io.BytesIO()
+        np.savez(packed, allow_pickle=False, **arrays)
+        return packed.getvalue()
+
+    def load(self, packed: bytes) -> None:
+        with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
+            self._sums = grown(arrays["sums"].T, _COLUMNS).T.copy()  # format 1 has no early positives
+            for name, part in self._parts().items():
+                part.load({key[len(name) + 1 :]: arrays[key] for key in arrays if key.startswith(f"{name}.")})
+
+    def _parts(self) -> dict[str, Pending | History | Cohorts | LoudCustomers]:
+        return {
+            "pending": self._pending,
+            "history": self.history,
+            "cohorts": self.cohorts,
+            "loud": self._loud,
+        }

@@ -1,0 +1,1 @@
+"""From a request, the rules and the beliefs to a decision."""

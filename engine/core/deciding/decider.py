@@ -1,0 +1,168 @@
+"""Answers requests from the catalogue, the beliefs and the reach caps. A decision leaves no state here."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from engine.core.catalogue import Catalogue
+from engine.core.deciding.arbitration import Arbitration
+from engine.core.deciding.rules import Screening, channel_rules, in_control
+from engine.core.deciding.snapshot import Snapshot
+from engine.core.messages import GROUPS, Belief, CheckedRequest, Decision, Offer, ReachCap
+
+_CHUNK_CELLS = 1 << 20
+"""Requests x actions in one step, which bounds memory whatever the batch."""
+_CHUNK_ROWS = 4_096
+_AHEAD = 512
+"""Offers drawn for later calls: enough to spread numpy's fixed cost, too few to cause a pause."""
+
+
+class Decider:
+    """Follows the catalogue as it changes. Requests must come from `read_requests`."""
+
+    def __init__(self, catalogue: Catalogue, rng: np.random.Generator) -> None:
+        self.catalogue = catalogue
+        self._rng = rng
+        self._beliefs: dict[str, Belief] = {}
+        self._caps: dict[str, ReachCap] = {}
+        self._updated: set[str] = set()
+        self._channels: dict[str, _Channel] = {}
+        self._version = catalogue.version
+
+    def update(self, beliefs: Iterable[Belief], caps: Iterable[ReachCap]) -> None:
+        """Take newer beliefs and caps. Their actions need not have been put yet."""
+        new_beliefs = {belief.action_id: belief for belief in beliefs}
+        new_caps = {cap.action_id: cap for cap in caps}
+        self._beliefs.update(new_beliefs)
+        self._caps.update(new_caps)
+        self._updated.update(new_beliefs, new_caps)
+
+    def decide(
+        self, requests: Sequence[CheckedRequest], now_ms: int, spent: Collection[str] = ()
+    ) -> list[Decision]:
+        """One decision for each request, in order. `spent` names the actions that are out of budget."""
+        if self._updated or self._version != self.catalogue.version:
+            self._refresh()
+        channels, control_share = self._channels, self.catalogue.settings.control_share
+        decisions: list[Decision] = []
+        waiting: dict[tuple[_Channel, bool, bool | None], list[int]] = defaultdict(list)
+        for request in requests:
+            control = control_share > 0 and in_control(request.customer_id, control_share)
+            channel = channels.get(request.channel) or self._channel(request.channel)
+            reason = detail = excluded = None
+            offers: list[Offer]
+            if channel is None or (request.expires_at is not None and request.expires_at < now_ms):
+                offers, (reason, detail, excluded) = [], _turned_away(request, now_ms)
+            elif (
+                channel.same_for_all
+                and request.candidates is None
+                and not (request.scores or request.explain or spent)
+            ):
+                ahead = channel.drawn_ahead[control][request.limit]
+                if not ahead.ready:
+                    channel.draw_ahead(ahead, request.limit or 1, control, len(requests) - len(decisions))
+                offers = ahead.ready.pop()
+            else:
+                offers = []
+                waiting[channel, control, request.explain].append(len(decisions))
+            decisions.append(
+                Decision(
+                    request.request_id,
+                    request.customer_id,
+                    request.channel,
+                    request.time,
+                    "control" if control else "model",
+                    False,
+                    offers,
+                    reason,
+                    detail,
+                    excluded,
+                    request.metadata,
+                )
+            )
+        for (channel, _, _), items in waiting.items():
+            for start in range(0, len(items), channel.chunk_rows):
+                chunk = items[start : start + channel.chunk_rows]
+                channel.fill([requests[i] for i in chunk], [decisions[i] for i in chunk], spent)
+        return decisions
+
+    def _refresh(self) -> None:
+        if self._version != self.catalogue.version:
+            self._version = self.catalogue.version
+            self._channels = {
+                name: kept for name, kept in self._channels.items() if not kept.snapshot.is_stale()
+            }
+        by_channel = defaultdict(list)
+        for name in self._updated:
+            if action := self.catalogue.get(name):
+                by_channel[action.channel].append(name)
+        self._updated.clear()
+        for name in by_channel.keys() & self._channels.keys():
+            snapshot = self._channels[name].snapshot
+            if snapshot.learn(by_channel[name], self._beliefs, self._caps):
+                self._channels[name] = _Channel(snapshot)
+
+    def _channel(self, name: str) -> "_Channel | None":
+        if name not in self.catalogue.channels:
+            return None
+        snapshot = Snapshot(self.catalogue, name, self._rng)
+        snapshot.learn(snapshot.names, self._beliefs, self._caps)
+        return self._channels.setdefault(name, _Channel(snapshot))
+
+
+@dataclass(slots=True)
+class _DrawnAhead:
+    """Offers for requests that no rule tells apart. Each is used once."""
+
+    ready: list[list[Offer]] = field(default_factory=list)
+    drawn: int = 0
+
+
+class _Channel:
+    """Decides for one channel, until its beliefs change."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self._rules = snapshot, channel_rules(snapshot)
+        self.same_for_all = bool(snapshot.names) and not (self._rules or snapshot.any_minimum)
+        self.chunk_rows = min(_CHUNK_ROWS, 1 + _CHUNK_CELLS // (1 + len(snapshot.names)))
+        self.drawn_ahead = [defaultdict[int | None, _DrawnAhead](_DrawnAhead) for _ in GROUPS]
+        """By group and `limit`."""
+
+    def fill(self, requests: list[CheckedRequest], decisions: list[Decision], spent: Collection[str]) -> None:
+        """Complete the decisions of requests that share their group and their wish for an explanation."""
+        control, explain = decisions[0].group == "control", bool(requests[0].explain)
+        screening = Screening(self.snapshot, self._rules, requests, spent)
+        empty = np.ones(len(requests), np.bool_)
+        if self.snapshot.names:
+            arbitration = Arbitration(self.snapshot, requests, screening)
+            winners = arbitration.winners(control=control, explain=explain)
+            for row, offer in zip(winners.rows.tolist(), arbitration.offers(winners), strict=True):
+                decisions[row].actions.append(offer)
+            empty[winners.rows] = False
+        if len(rows := empty.nonzero()[0]):
+            for row, reason in zip(rows.tolist(), screening.reasons(rows), strict=True):
+                decisions[row].reason = reason
+        if explain:
+            for row, decision in enumerate(decisions):
+                decision.excluded = screening.excluded(row)
+
+    def draw_ahead(self, ahead: _DrawnAhead, limit: int, control: bool, wanted: int) -> None:
+        """Draw in step with the demand seen since the beliefs changed, so that little is wasted."""
+        each = min(limit, len(self.snapshot.names))
+        fewest, most = sorted((wanted, _AHEAD // each))
+        count = min(max(fewest, 4 * ahead.drawn, 1), most, self.chunk_rows)
+        requests = [CheckedRequest("", "", "", time=0, limit=limit)] * count
+        arbitration = Arbitration(self.snapshot, requests, Screening(self.snapshot, {}, requests, ()))
+        offers = arbitration.offers(arbitration.winners(control=control, explain=False))
+        ahead.ready = np.fromiter(offers, object, len(offers)).reshape(-1, each).tolist()
+        ahead.drawn += count
+
+
+def _turned_away(request: CheckedRequest, now_ms: int) -> tuple[str, str, dict[str, str] | None]:
+    """The `reason`, `detail` and `excluded` of a request that reaches no rule."""
+    excluded: dict[str, str] | None = {} if request.explain else None
+    if request.expires_at is not None and request.expires_at < now_ms:
+        return "expired", f"it expired {now_ms - request.expires_at:,} ms before it was decided", excluded
+    return "unknown_channel", f"no action has been put on channel {request.channel!r}", excluded

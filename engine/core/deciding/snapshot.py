@@ -1,0 +1,76 @@
+"""One channel's active actions as arrays, with one column an action."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from engine.core.arrays import NEVER, Floats
+from engine.core.catalogue import Catalogue
+from engine.core.deciding.eligibility import Eligibility
+from engine.core.deciding.sampling import ThompsonSampler
+from engine.core.learning.maturity import reach_cap
+from engine.core.learning.policies import POLICIES
+from engine.core.messages import Belief, CheckedAction, Prior, ReachCap
+
+_NO_PRIOR = Prior(0.0, 0.0)
+_SMALLEST_SHAPE = 1e-3
+"""Keeps a Beta proper when taking away an old prior would leave nothing."""
+
+
+class Snapshot:
+    """The definitions are fixed, so a put needs a new snapshot. What is learned is patched in."""
+
+    def __init__(self, catalogue: Catalogue, channel: str, rng: np.random.Generator) -> None:
+        self.catalogue, self.settings, self.rng = catalogue, catalogue.settings, rng
+        self._version, self._slots = catalogue.version, catalogue.channels[channel].slots
+        self._outbound = catalogue.is_outbound(channel)
+        active = [slot for slot in self._slots if catalogue.actions[slot].status == "active"]
+        self._actions = actions = [catalogue.actions[slot] for slot in active]
+        self.channel = channel
+        self.names = [action.action_id for action in actions]
+        self.columns = {name: column for column, name in enumerate(self.names)}
+        self.paused = [a.action_id for s in self._slots if (a := catalogue.actions[s]).status == "paused"]
+        self.metadata = [action.metadata for action in actions]
+        self.worth: Floats = np.array([action.value * action.weight for action in actions])
+        self.min_propensity: Floats = np.array([action.min_propensity or 0.0 for action in actions])
+        self.starts_ms = np.array([action.starts_at or 0 for action in actions], np.int64)
+        self.ends_ms = np.array([NEVER if a.ends_at is None else a.ends_at for a in actions], np.int64)
+        self.eligibility = Eligibility(actions)
+        self.hashes = catalogue.columns.hash[active, 0] if self._outbound else np.empty(0, np.uint64)
+        self.any_minimum = bool(self.min_propensity.any())
+        self.policy = POLICIES[self.settings.policy]
+
+        self._learned = np.ones((5, len(actions)))
+        self.alpha, self.beta, self.propensity, self.score_scale, self.reach = self._learned
+        self.sampler = ThompsonSampler(self.alpha, self.beta, self.worth, self.min_propensity, rng)
+
+    def is_stale(self) -> bool:
+        newest_put = max(map(self.catalogue.action_versions.__getitem__, self._slots))
+        return max(newest_put, self.catalogue.settings_version) > self._version
+
+    def learn(
+        self, names: Iterable[str], beliefs: Mapping[str, Belief], caps: Mapping[str, ReachCap]
+    ) -> bool:
+        """Take these actions' beliefs and caps, and say if any is active. One without gets its prior and the floor."""
+        known = [name for name in names if name in self.columns]
+        if known:
+            columns = [self.columns[name] for name in known]
+            actions = map(self._actions.__getitem__, columns)
+            learned = map(self._learned_of, actions, map(beliefs.get, known), map(caps.get, known))
+            self._learned[:, columns] = np.array(list(learned)).T
+            self.sampler.changed(columns)
+        return bool(known)
+
+    def _learned_of(
+        self, action: CheckedAction, belief: Belief | None, cap: ReachCap | None
+    ) -> tuple[float, ...]:
+        reach = reach_cap(action, cap.positives if cap else 0, self.settings).reach if self._outbound else 1.0
+        alpha, beta, counted = (belief.alpha, belief.beta, belief.prior) if belief else (1.0, 1.0, None)
+        scale = belief.score_scale if belief and self.policy.corrects_scores else 1.0
+        if belief and counted == action.prior:
+            return alpha, beta, belief.propensity, scale, reach
+        # The put is in force at once, though the belief that includes its prior is still on its way.
+        new, old = action.prior or _NO_PRIOR, counted or _NO_PRIOR
+        alpha = max(alpha + new.positives - old.positives, _SMALLEST_SHAPE)
+        beta = max(beta + new.negatives - old.negatives, _SMALLEST_SHAPE)
+        return alpha, beta, alpha / (alpha + beta), scale, reach

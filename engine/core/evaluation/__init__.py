@@ -1,0 +1,1 @@
+"""What the engine earns, and what a policy would have earned."""

@@ -1,0 +1,1 @@
+"""From counts to beliefs and reach caps."""

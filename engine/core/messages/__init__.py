@@ -1,0 +1,208 @@
+"""The typed messages. `schemas/` is generated from them, and `docs/messages.md` explains each field.
+
+Incoming messages allow every spelling that users may send; outgoing ones have text ids and epoch milliseconds.
+"""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from engine.core.messages import limits
+
+
+def _one_of(*words: str) -> Meta:
+    """Schema of an enumeration that ignores letter case. The checks that use the value enforce it."""
+    spellings = ("".join(f"[{c.upper()}{c}]" if c.isalpha() else c for c in word) for word in words)
+    return Meta(extra_json_schema={"pattern": f"^({'|'.join(spellings)})$"}, examples=list(words))
+
+
+DIRECTIONS = ("inbound", "outbound")
+STATUSES = ("active", "paused", "retired")
+OUTCOMES = ("positive", "negative")
+GROUPS = ("model", "control")
+OPERATORS = ("=", "!=", "<", "<=", ">", ">=", "in", "not_in")
+
+Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)] | int
+Time = (
+    Annotated[int, Meta(ge=0, le=2**63 - 1)]
+    | Annotated[float, Meta(ge=0, le=1e19)]
+    | Annotated[datetime, Meta(tz=True)]
+)
+Duration = Annotated[str, Meta(examples=["90s", "15m", "1h", "7d"])]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+Attribute = str | int | float | bool
+Attributes = Annotated[dict[str, Attribute | None], Meta(max_length=limits.ATTRIBUTES)]
+
+
+class Prior(Struct, forbid_unknown_fields=True, frozen=True):
+    """Evidence from elsewhere. It shapes sampling, but is not reported and does not lift the reach cap."""
+
+    positives: Amount
+    negatives: Amount
+
+
+class Condition(Struct, forbid_unknown_fields=True, frozen=True):
+    """A test of one of the request's attributes."""
+
+    attribute: Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)]
+    op: Annotated[str, _one_of(*OPERATORS)]
+    value: Attribute | list[Attribute]
+
+
+class Budget(Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
+    """The most times that an outbound action may be offered: ever, or in each fixed period."""
+
+    max: Annotated[int, Meta(ge=0, le=10**15)]
+    period: Duration | None = None
+
+
+class Action(Struct, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
+    """Something that can be offered. A put replaces the definition; an omitted status is kept."""
+
+    action_id: Id
+    channel: Id
+    direction: Annotated[str, _one_of(*DIRECTIONS)]
+    status: Annotated[str, _one_of(*STATUSES)] | None = None
+    response_window: Duration | None = None
+    prior: Prior | None = None
+    min_reach: Share | None = None
+    value: Amount | None = None
+    weight: Amount | None = None
+    min_propensity: Share | None = None
+    starts_at: Time | None = None
+    ends_at: Time | None = None
+    eligibility: Annotated[list[Condition], Meta(max_length=limits.CONDITIONS)] | None = None
+    budget: Budget | None = None
+    metadata: Any = None
+
+
+class ActionChange(Struct, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
+    """Sets some fields of an action, and keeps the rest. Only with `revive` does it bring a retired one back."""
+
+    action_id: Id
+    set: Annotated[dict[str, Any], Meta(min_length=1)]
+    revive: bool | None = None
+
+
+class Request(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """Asks which actions to offer one customer on one channel."""
+
+    request_id: Id
+    customer_id: Id
+    channel: Id
+    time: Time | None = None
+    expires_at: Time | None = None
+    limit: Annotated[int, Meta(ge=1, le=limits.OFFERS)] | None = None
+    candidates: Annotated[list[Id], Meta(max_length=limits.CANDIDATES)] | None = None
+    scores: Annotated[dict[str, Share | None], Meta(max_length=limits.CANDIDATES)] | None = None
+    attributes: Attributes | None = None
+    explain: bool | None = None
+    metadata: Any = None
+
+
+# Once checked, ids are text and times are milliseconds. Users get the same objects, so no class changes.
+if TYPE_CHECKING:
+
+    class CheckedAction(Action, frozen=True):
+        action_id: str
+        channel: str
+        status: str = "active"
+        response_window: str = "1h"
+        value: float = 1.0
+        weight: float = 1.0
+        starts_at: int | None = None
+        ends_at: int | None = None
+
+    class CheckedRequest(Request):
+        request_id: str
+        customer_id: str
+        channel: str
+        time: int = 0
+        expires_at: int | None = None
+        candidates: list[str] | None = None  # type: ignore[assignment]
+
+else:
+    CheckedAction, CheckedRequest = Action, Request
+
+
+class Offer(Struct, omit_defaults=True, gc=False):
+    """One chosen action of a decision."""
+
+    action_id: str
+    propensity: float
+    sampled_propensity: float
+    priority: float
+    score: float | None = None
+    metadata: Any = None
+
+
+class Decision(Struct, omit_defaults=True, gc=False):
+    """The answer to one request: its actions, best first, or the reason why there are none."""
+
+    request_id: str
+    customer_id: str
+    channel: str
+    time: int
+    group: Literal["model", "control"]
+    repeat: bool
+    actions: list[Offer]
+    reason: str | None = None
+    detail: str | None = None
+    excluded: dict[str, str] | None = None
+    metadata: Any = None
+
+
+class Impression(Struct, omit_defaults=True, gc=False):
+    """Says that a customer was shown an action."""
+
+    request_id: Id
+    customer_id: Id
+    action_id: Id
+    time: Time | None = None
+    group: Annotated[str, _one_of(*GROUPS)] | None = None
+    score: Share | None = None
+    attributes: Attributes | None = None
+
+
+class Response(Struct, omit_defaults=True, gc=False):
+    """Says how a customer answered an impression."""
+
+    request_id: Id
+    customer_id: Id
+    action_id: Id
+    outcome: Annotated[str, _one_of(*OUTCOMES)]
+    time: Time | None = None
+
+
+class Belief(Struct, frozen=True, omit_defaults=True, gc=False):
+    """An action's counts, and the Beta distribution that decisions draw from."""
+
+    action_id: str
+    impressions: int
+    positives: int
+    negatives: int
+    pending: int
+    late: int
+    orphans: int
+    alpha: float
+    beta: float
+    propensity: float
+    low: float
+    high: float
+    peak_positives: int
+    score_scale: float
+    prior: Prior | None = None
+    # Format 1 has neither of these. A default from a factory is written like any other value.
+    early: int = field(default_factory=int)
+    evidence: float = field(default_factory=lambda: 2.0)
+
+
+class ReachCap(Struct, frozen=True, gc=False):
+    """The share of customers that an action may be offered to."""
+
+    action_id: str
+    positives: int
+    reach: float
+    mature: bool

@@ -1,0 +1,1 @@
+"""What outbound decisions remember: repeats, budgets and contacts."""

@@ -1,0 +1,183 @@
+"""What outbound decisions leave in the `Store`. These layouts and keys are part of the stored format."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from itertools import chain, compress
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from engine.core.arrays import Hashes, Ints, as_bytes, hashes, paired
+from engine.core.catalogue.contact_limits import ContactLimit
+from engine.core.messages import Budget, CheckedRequest
+from engine.core.messages.times import duration_ms
+from engine.core.store import KEY_BYTES, Store, Writes
+
+_SEED = 6
+_USUAL_PERIODS_MS = tuple(map(duration_ms, ("1h", "1d", "7d", "30d")))
+_KEPT_CONTACT_BYTES = 8 * 1_000
+"""A customer's latest contact times: as many as the largest contact limit needs."""
+
+
+class Commitment(Struct, array_like=True, gc=False):
+    """An outbound decision, kept for its repeats."""
+
+    until_ms: int
+    control: bool
+    offers: list[tuple[int, float, float, float, float | None]]
+    """Slot, propensity, sampled propensity, priority and score."""
+    reason: str | None
+    excluded: dict[str, str] | None
+
+
+class Use(Struct, array_like=True):
+    """How often an action has been offered, with or without a budget, so that one can be added later."""
+
+    total: int = 0
+    last_ms: int = 0
+    by_period: dict[int, int] = {}
+    """For some period lengths: the offers in the period that holds `last_ms`."""
+
+    def left(self, budget: Budget, now_ms: int) -> int:
+        used = self.total if budget.period is None else self._in_period(duration_ms(budget.period), now_ms)
+        return budget.max - used
+
+    def after(self, offers: int, budget: Budget | None, now_ms: int) -> "Use":
+        own = (duration_ms(budget.period),) if budget and budget.period else ()
+        by_period = {ms: self._in_period(ms, now_ms) + offers for ms in (*_USUAL_PERIODS_MS, *own)}
+        return Use(self.total + offers, now_ms, by_period)
+
+    def _in_period(self, period_ms: int, now_ms: int) -> int:
+        """Exact for a length that was counted; else the tightest count that covers the period."""
+        start_ms, last_ms = now_ms - now_ms % period_ms, self.last_ms
+        if last_ms < start_ms:
+            return 0
+        covering = (used for ms, used in self.by_period.items() if last_ms - last_ms % ms <= start_ms)
+        return min(covering, default=self.total)
+
+
+class ChannelState(Struct, array_like=True):
+    """A channel's clock, which never steps back, and when each of its generations of keys is forgotten."""
+
+    now_ms: int = 0
+    commitments: list[int] = []
+    contacts: list[int] = []
+
+
+pack = msgspec.msgpack.Encoder().encode
+unpack_commitment = msgspec.msgpack.Decoder(Commitment).decode
+unpack_use = msgspec.msgpack.Decoder(Use).decode
+unpack_channel = msgspec.msgpack.Decoder(ChannelState).decode
+
+
+def channel_key(channel: str) -> bytes:
+    return hashes([f"channel {channel}"], _SEED).tobytes()
+
+
+def use_keys(action_ids: Iterable[str]) -> list[bytes]:
+    return as_bytes(hashes([f"use {name}" for name in action_ids], _SEED))
+
+
+def ids_of(channel_number: int, requests: Sequence[CheckedRequest]) -> tuple[Hashes, Hashes]:
+    """What each request's commitment is kept under, and what its customer's contacts are."""
+    asked, contacted = hashes([f"asked {channel_number}", f"contacted {channel_number}"], _SEED)
+    customers = hashes([request.customer_id for request in requests], _SEED)
+    own = hashes([request.request_id for request in requests], _SEED)
+    return paired(own, customers) + asked, customers + contacted
+
+
+class Generations:
+    """One kind of record for a batch's ids, to be kept for at least `span_ms`.
+
+    A key's time to be forgotten cannot be moved, so that time is mixed into the key: a record that must live
+    longer goes under a new key. A generation takes records for one span and keeps them for another.
+    """
+
+    def __init__(self, ids: Hashes, known_ms: Sequence[int], now_ms: int, span_ms: int) -> None:
+        self._ids = ids
+        self._stored_ms = [ms for ms in known_ms if ms > now_ms]
+        fitting = (ms for ms in self._stored_ms if now_ms + span_ms <= ms <= now_ms + 2 * span_ms)
+        self.forget_ms = max(fitting, default=now_ms + 2 * span_ms)
+        """When the generation that takes new records is forgotten."""
+        self.alive_ms = sorted({*self._stored_ms, self.forget_ms})
+        self.keys = as_bytes(self._hashes(ids, self.forget_ms))
+        """Each id's key in that generation."""
+
+    def recall(self, store: Store) -> dict[int, dict[bytes, bytes]]:
+        """By generation, the stored values, each under its id's entry in `keys`."""
+        if not self._stored_ms:
+            return {}
+        order = _key_order(self._ids)
+        ids, count = self._ids.take(order, axis=0), len(self._stored_ms)
+        values = store.get(
+            as_bytes(np.hstack([self._hashes(ids, ms) for ms in self._stored_ms]).reshape(-1, 2))
+        )
+        found: dict[int, dict[bytes, bytes]] = {ms: {} for ms in self._stored_ms}
+        items = order.tolist()
+        for place in compress(range(len(values)), values):
+            found[self._stored_ms[place % count]][self.keys[items[place // count]]] = values[place] or b""
+        return found
+
+    @staticmethod
+    def _hashes(ids: Hashes, forget_ms: int) -> Hashes:
+        # Only the second half changes, so an id's keys are neighbours in a sorted store.
+        return ids ^ np.array([0, forget_ms], np.uint64)
+
+
+class Contacts:
+    """When a batch's customers were last sent an offer. Kept with no limit too, so that one can be added."""
+
+    def __init__(self, generations: Generations, store: Store, now_ms: int) -> None:
+        self._now_ms, self._now = now_ms, array("q", [now_ms]).tobytes()
+        stored = generations.recall(store)
+        self._current, self._all = stored.get(generations.forget_ms, {}), list(stored.values())
+        self.added: dict[bytes, int] = dict.fromkeys(chain(*self._all), 0)
+        """Offers in this batch, for every customer who has had one now or before."""
+
+    def at_limit(self, customer: bytes, limit: ContactLimit) -> bool:
+        times = self._now * self.added.get(customer, 0)
+        for stored in self._all:
+            times += stored.get(customer, b"")
+        if len(times) < 8 * limit.max:
+            return False
+        return not limit.max or sorted(array("q", times))[-limit.max] > self._now_ms - limit.period_ms
+
+    def changed(self) -> dict[bytes, bytes]:
+        now, before = self._now, self._current.get
+        return {
+            customer: (before(customer, b"") + now * offers)[-_KEPT_CONTACT_BYTES:]
+            for customer, offers in self.added.items()
+            if offers
+        }
+
+
+class Changes:
+    """Gathers a call's writes. A key that is to be forgotten is listed at every write, with the same time."""
+
+    def __init__(self) -> None:
+        self._keys: list[bytes] = []
+        self._values: list[bytes] = []
+        self._forget_ms: list[int] = []
+        self._counts: list[int] = []
+
+    def add(self, values: dict[bytes, bytes], forget_ms: int | None) -> None:
+        self._keys += values
+        self._values += values.values()
+        self._forget_ms.append(-1 if forget_ms is None else forget_ms)
+        self._counts.append(len(values))
+
+    def writes(self) -> Writes | None:
+        if not self._keys:
+            return None
+        keys = np.frombuffer(b"".join(self._keys), "<u8").reshape(-1, KEY_BYTES // 8)
+        order = _key_order(keys)
+        keys, forget_ms = keys.take(order, axis=0), np.repeat(self._forget_ms, self._counts)[order]
+        values = list(map(self._values.__getitem__, order.tolist()))
+        passing = (forget_ms >= 0).nonzero()[0]
+        return Writes(as_bytes(keys), values, keys.take(passing, axis=0), forget_ms[passing])
+
+
+def _key_order(keys: Hashes) -> Ints:
+    """The order of the keys' first eight bytes, in which RocksDB reads and writes fastest."""
+    return np.argsort(keys[:, 0].byteswap())

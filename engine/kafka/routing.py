@@ -1,0 +1,50 @@
+"""How requests reach the one owner of their channel, and how decisions find their caller."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from confluent_kafka import Message
+from xxhash import xxh3_64_intdigest
+
+from engine.core.catalogue import Catalogue
+from engine.core.messages import Decision
+from engine.kafka.writer import Headers, Records
+
+CORRELATION = "correlation"
+"""A request's header of this name comes back on its decision."""
+_CORRELATION_BYTES = 256
+
+
+def owner_of(channel: str, catalogue: Catalogue, partitions: int) -> int | None:
+    """The partition of `outbound` that holds all of a channel's memory; `None` if any process may decide."""
+    return xxh3_64_intdigest(channel.encode()) % partitions if catalogue.is_outbound(channel) else None
+
+
+def correlations_of(messages: Sequence[Message]) -> list[bytes | None]:
+    correlations: list[bytes | None] = []
+    headers = map(Message.headers, messages)
+    while len(correlations) < len(messages):
+        try:
+            correlations.extend(_correlation(own) if own else None for own in headers)
+        except (UnicodeDecodeError, SystemError):  # a header's name is not UTF-8; `headers` goes on after it
+            correlations.append(None)
+    return correlations
+
+
+def decision_records(
+    decisions: Sequence[Decision],
+    values: Sequence[bytes],
+    correlations: Sequence[bytes | None] | None,
+    partition: int,
+) -> Records:
+    headers: list[Headers | None] | None = None
+    if correlations and correlations.count(None) < len(correlations):
+        headers = [None if c is None else [(CORRELATION, c)] for c in correlations]
+    return Records("decisions", values, [decision.request_id for decision in decisions], headers, partition)
+
+
+def _correlation(headers: Any) -> bytes | None:
+    for name, value in headers:
+        if name == CORRELATION and isinstance(value, bytes) and len(value) <= _CORRELATION_BYTES:
+            return value
+    return None

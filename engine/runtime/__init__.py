@@ -1,0 +1,1 @@
+"""Runs the agents, and gives them their stores and metrics."""

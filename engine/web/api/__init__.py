@@ -1,0 +1,1 @@
+"""Deciding, recording and putting over HTTP."""

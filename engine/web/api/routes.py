@@ -1,0 +1,85 @@
+"""The paths under /v1, and those for probes and Prometheus."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from engine.core.counting.intake import Kind
+from engine.core.messages import CheckedAction
+from engine.runtime import metrics
+from engine.runtime.batcher import shared
+from engine.runtime.connection import blocking
+from engine.web.api import openapi
+from engine.web.api.openapi import Accepted, Readiness
+from engine.web.api.service import DecisionService
+from engine.web.http.bodies import query_of, read_body
+from engine.web.http.problems import answer, json_answer
+from engine.web.http.router import Routes
+
+
+class Api:
+    def __init__(self, service: DecisionService, roles: Sequence[str]) -> None:
+        self._service = service
+        self._not_ready = shared(lambda: blocking(metrics.not_ready, list(roles)))
+        self._metrics = shared(lambda: blocking(lambda: generate_latest(metrics.registry())))
+
+    def routes(self) -> Routes:
+        return {
+            "/v1/decide": {"POST": self._decide},
+            "/v1/impressions": {"POST": partial(self._record, "impressions")},
+            "/v1/responses": {"POST": partial(self._record, "responses")},
+            "/v1/actions": {"GET": self._actions, "POST": self._put},
+            "/v1/beliefs": {"GET": self._beliefs},
+            "/openapi.json": {"GET": self._openapi},
+            "/healthz": {"GET": self._health},
+            "/readyz": {"GET": self._readiness},
+            "/metrics": {"GET": self._scrape},
+        }
+
+    async def _decide(self, request: web.BaseRequest) -> web.Response:
+        body = await read_body(request)
+        decisions = await self._service.decide(body)
+        return json_answer(b"[%b]" % b",".join(decisions) if body.listed else decisions[0])
+
+    async def _record(self, kind: Kind, request: web.BaseRequest) -> web.Response:
+        body = await read_body(request)
+        await self._service.record(kind, body)
+        return answer(Accepted(len(body.values)))
+
+    async def _put(self, request: web.BaseRequest) -> web.Response:
+        body = await read_body(request)
+        actions: list[Any] = list(map(msgspec.Raw, body.values))
+        await self._service.change_catalogue(lambda client: client.put_actions(actions), body.size)
+        return answer(Accepted(len(actions)))
+
+    async def _actions(self, request: web.BaseRequest) -> web.Response:
+        return answer(await self._listed(request))
+
+    async def _beliefs(self, request: web.BaseRequest) -> web.Response:
+        names = [action.action_id for action in await self._listed(request)]
+        beliefs = self._service.view.current_beliefs()
+        return answer([beliefs[name] for name in names if name in beliefs])
+
+    async def _listed(self, request: web.BaseRequest) -> list[CheckedAction]:
+        query = query_of(request, openapi.Listing)
+        await self._service.view.freshen()
+        actions = self._service.view.catalogue.listed(query.include_retired).values()
+        return [action for action in actions if query.channel in (msgspec.UNSET, action.channel)]
+
+    async def _openapi(self, _: web.BaseRequest) -> web.Response:
+        return answer(openapi.document())
+
+    async def _health(self, _: web.BaseRequest) -> web.Response:
+        """The worker's processes end together, so an answer from this one speaks for all."""
+        return answer({"alive": True})
+
+    async def _readiness(self, _: web.BaseRequest) -> web.Response:
+        causes = await self._not_ready()
+        return answer(Readiness(not causes, causes), 503 if causes else 200)
+
+    async def _scrape(self, _: web.BaseRequest) -> web.Response:
+        return web.Response(body=await self._metrics(), headers={"Content-Type": CONTENT_TYPE_LATEST})
