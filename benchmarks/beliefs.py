@@ -8,8 +8,8 @@ import time
 import numpy as np
 
 from engine.core.catalogue import Catalogue
-from engine.core.counting.intake import NO_GROUP, NO_SCORE, POSITIVE
-from engine.core.counting.ledger import ENTRY, UNANSWERED
+from engine.core.counting.entries import ENTRY, UNANSWERED
+from engine.core.counting.events import NO_GROUP, NO_NUMBER, POSITIVE
 from engine.core.counting.tally import Tally
 from engine.core.learning.learner import Learner
 from engine.core.messages import codec
@@ -18,7 +18,7 @@ NOW_MS, HOUR_MS = 1_767_225_600_000, 3_600_000
 
 
 def entries(count, actions, oldest_ms, now_ms, score, rng):
-    made = np.array((0, 0, 0, score, 0, 0, NO_GROUP, UNANSWERED, 0, 1), ENTRY).repeat(count)
+    made = np.array((0, 0, 0, score, 0, 0, NO_GROUP, UNANSWERED, 0, 1, 0), ENTRY).repeat(count)
     ages_ms, delays_ms = oldest_ms ** rng.random(count), np.minimum(rng.lognormal(10, 2, count), HOUR_MS)
     won = (rng.random(count) < 0.05) & (delays_ms < ages_ms)
     made["time_ms"], made["slot"] = now_ms - ages_ms, rng.integers(actions, size=count)
@@ -48,9 +48,9 @@ def measure(actions, score):
         batch = entries(count, actions, 100, NOW_MS + 100, score, rng)
         timings[f"add {count:,}"] = cpu_ms(tally.history.add, batch, catalogue, NOW_MS)
     figures = ", ".join(f"{name} {ms:.1f} ms" for name, ms in timings.items())
-    print(f"{actions:,} actions {'with' if score != NO_SCORE else 'without'} scores: {figures}")
+    print(f"{actions:,} actions {'with' if score != NO_NUMBER else 'without'} scores: {figures}")
 
 
 if __name__ == "__main__":
-    for actions, score in ((10, NO_SCORE), (10_000, NO_SCORE), (10_000, 0.05)):
+    for actions, score in ((10, NO_NUMBER), (10_000, NO_NUMBER), (10_000, 0.05)):
         measure(actions, score)

@@ -12,8 +12,8 @@ import numpy as np
 
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.settings import Settings
-from engine.core.counting.intake import NO_GROUP, NO_SCORE, POSITIVE
-from engine.core.counting.ledger import ENTRY, UNANSWERED
+from engine.core.counting.entries import ENTRY, UNANSWERED
+from engine.core.counting.events import NO_GROUP, NO_NUMBER, POSITIVE
 from engine.core.counting.tally import Tally
 from engine.core.learning.learner import Learner
 from engine.core.messages import codec
@@ -58,7 +58,7 @@ def _lost(arms, policy):
             shape = (impressions[test].sum() // _UPDATES, len(test))
             draws = rng.beta(alpha[test], beta[test], shape)
             shown[test] = np.bincount(draws.argmax(axis=1), minlength=len(test))
-        entry = np.array((now_ms, now_ms + 1, 0, NO_SCORE, 0, 0, NO_GROUP, UNANSWERED, 0, 1), ENTRY)
+        entry = np.array((now_ms, now_ms + 1, 0, NO_NUMBER, 0, 0, NO_GROUP, UNANSWERED, 0, 1, 0), ENTRY)
         entries = entry.repeat(shown.sum())
         entries["slot"] = np.arange(len(arms)).repeat(shown)
         entries["standing"][rng.random(len(entries)) < rates.repeat(shown)] = POSITIVE

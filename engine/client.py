@@ -9,9 +9,9 @@ from functools import cached_property
 from confluent_kafka import Message
 
 from engine.clock import Patience, now_ms
-from engine.core.arrays import Rows
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.settings import Settings
+from engine.core.counting.events import Events
 from engine.core.counting.intake import KINDS, Kind
 from engine.core.evaluation.lift import Lift
 from engine.core.learning.maturity import reach_caps
@@ -62,6 +62,8 @@ class Client(Interface):
         timeout_s = self.timeout if timeout is None else timeout
         with self._turn():
             ends = self.cluster.offsets([*self.cluster.partitions(*KINDS), *CATALOGUE], "stable")
+            # A caller can have a decision a moment before `offers` shows that its transaction has ended.
+            ends |= self.cluster.offsets(self.cluster.partitions("offers"), "end")
             self._await_report(ends, timeout_s)
             # The report and the beliefs commit together, but each topic shows that at its own moment.
             self._learned.catch_up(self.cluster.offsets(self._learned.partitions, "end"))
@@ -163,7 +165,7 @@ class Client(Interface):
                 d for part in parts for d in self._exchange.ask(values[part], requests[part], self.timeout)
             ]
 
-    def _record(self, kind: Kind, values: list[bytes], rows: Rows, now_ms: int) -> None:
+    def _record(self, kind: Kind, values: list[bytes], events: Events, now_ms: int) -> None:
         with self._turn():
             for start in range(0, len(values), _SEND_RECORDS):
                 self.writer.send(Records(kind, values[start : start + _SEND_RECORDS]))

@@ -8,12 +8,13 @@ import msgspec
 import numpy as np
 
 from engine.clock import now_ms
-from engine.core.arrays import Rows
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.settings import Settings
 from engine.core.clock_jump import JUMP_MS, ClockJump
 from engine.core.counting import ledger
-from engine.core.counting.intake import ROW, Kind
+from engine.core.counting.events import Events
+from engine.core.counting.intake import Kind
+from engine.core.counting.offers import Offers
 from engine.core.deciding.decider import Decider
 from engine.core.evaluation.lift import Lift, lifts
 from engine.core.learning.learner import Learner
@@ -44,7 +45,7 @@ class Engine(Interface):
         self._lock = threading.RLock()
         self._known = Catalogue(Settings.first(settings))
         self._ids = DictStore()
-        self._waiting = bytearray()
+        self._offers, self._waiting, self._waiting_bytes = Offers(self._known), list[Events](), 0
         self._learner = Learner(self._known)
         self._learned_version = -1
         self._learned_ms = self._learned_events = self._events = 0
@@ -102,8 +103,9 @@ class Engine(Interface):
         return self._latest_ms
 
     def _go_back(self, jump: ClockJump, now_ms: int) -> None:
-        tally, rows, requests, decisions = jump.undo(now_ms)
-        self._waiting = bytearray(rows.data)
+        self._queue_offers()
+        tally, events, requests, decisions = jump.undo(now_ms)
+        self._waiting = [events]
         self._known.rewind(now_ms)
         if writes := commitments.restore(self._committed, self._decider, requests, decisions, now_ms):
             self._committed.write(writes)
@@ -130,25 +132,38 @@ class Engine(Interface):
                 outbound = self._known.is_outbound
                 new = [not decision.repeat and outbound(decision.channel) for decision in decisions]
                 self._jump.committed(list(compress(requests, new)), list(compress(decisions, new)))
+        if self._offers.add(decisions, now_ms).size_bytes:
+            self._has_state = True
+            if self._offers.size_bytes > _WAITING_BYTES:
+                self._count(now_ms)
         for decision in decisions:
             for offer in decision.actions:
                 if offer.metadata is not None:  # until now it is the catalogue's own object
                     offer.metadata = msgspec.to_builtins(offer.metadata)
         return decisions
 
-    def _record(self, kind: Kind, values: list[bytes], rows: Rows, now_ms: int) -> None:
-        if now_ms >= self._learner.tally.now_ms + _TICK_MS or len(self._waiting) > _WAITING_BYTES:
+    def _record(self, kind: Kind, values: list[bytes], events: Events, now_ms: int) -> None:
+        if now_ms >= self._learner.tally.now_ms + _TICK_MS or self._waiting_bytes > _WAITING_BYTES:
             self._count(now_ms)
-        self._waiting += rows.data
-        self._events, self._has_state = self._events + len(rows), True
+        self._queue(events)
+        self._events, self._has_state = self._events + len(events.rows), True
+
+    def _queue(self, events: Events) -> None:
+        self._waiting.append(events)
+        self._waiting_bytes += events.rows.nbytes + sum(map(len, events.predictors.values()))
         if self._jump:
-            self._jump.recorded(rows)
+            self._jump.recorded(events)
+
+    def _queue_offers(self) -> None:
+        if self._offers:
+            self._queue(self._offers.take())
 
     def _count(self, now_ms: int) -> None:
+        self._queue_offers()
         postings = []
         if self._waiting:
-            posting = ledger.post(np.frombuffer(self._waiting, ROW), self._ids)
-            self._waiting = bytearray()
+            posting = ledger.post(Events.joined(self._waiting), self._ids)
+            self._waiting, self._waiting_bytes = [], 0
             self._ids.write(posting.writes)
             postings.append(posting.entries)
         self._learner.count(postings, now_ms)

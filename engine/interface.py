@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, Self
 
-from engine.core.arrays import Rows
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.settings import Settings
+from engine.core.counting.events import Events
 from engine.core.counting.intake import Kind, read_events
 from engine.core.evaluation.lift import Lift
 from engine.core.messages import (
@@ -141,7 +141,7 @@ class Interface(ABC):
             read = read_events(kind, values, now_ms, self.catalogue())
             if read.refusals:
                 raise BadItem(kind, read.refusals)
-            self._record(kind, values, read.rows, now_ms)
+            self._record(kind, values, read.events, now_ms)
 
     @abstractmethod
     def _now_ms(self) -> int: ...
@@ -160,4 +160,4 @@ class Interface(ABC):
     def _decide(self, values: list[bytes], requests: list[CheckedRequest], now_ms: int) -> list[Decision]: ...
 
     @abstractmethod
-    def _record(self, kind: Kind, values: list[bytes], rows: Rows, now_ms: int) -> None: ...
+    def _record(self, kind: Kind, values: list[bytes], events: Events, now_ms: int) -> None: ...

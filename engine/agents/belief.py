@@ -12,8 +12,8 @@ import numpy as np
 import structlog
 
 from engine.clock import now_ms
-from engine.core.counting.intake import KINDS
-from engine.core.counting.ledger import ENTRY
+from engine.core.counting.entries import ENTRY
+from engine.core.counting.intake import SOURCES
 from engine.core.counting.progress import Progress
 from engine.core.counting.unlearned import Responses
 from engine.core.evaluation.lift import lifts
@@ -124,7 +124,7 @@ class BeliefAgent(Agent):
         """How far every journal partition has got in each input."""
         positions = {partition.topic: {0: end} for partition, end in self.context.catalogue_ends.items()}
         if seen := self._progress():
-            for topic in KINDS:
+            for topic in SOURCES:
                 positions[topic] = {
                     number: min(progress.position(topic, mark.topic_id, number) for progress in seen)
                     for number, mark in seen[0].marks.get(topic, {}).items()

@@ -1,24 +1,25 @@
 """Decision: answers inbound requests, and passes outbound ones to their channel's owner.
 
-The decisions, what is passed on and the requests' offsets commit together, so each request is answered exactly once.
+All that it writes commits together with the requests' offsets, so each request is answered exactly once.
 """
 
 from collections.abc import Iterator
 
 from engine.clock import now_ms
+from engine.core.counting.offers import Offers
 from engine.core.deciding.portions import by_route, picked, portions
 from engine.core.messages import CheckedRequest
 from engine.core.messages.refusals import Refusal
 from engine.core.messages.requests import encode_decisions, read_requests, refusal_decision
 from engine.kafka.formats import OutboundBatch, pack
-from engine.kafka.routing import decision_records, owner_of
+from engine.kafka.routing import decision_records, offer_records, owner_of
 from engine.kafka.writer import Records
 from engine.runtime import metrics
 from engine.runtime.agent import Agent, Batch, Output
 
 
 class DecisionAgent(Agent):
-    transactional_id, outputs = "decide-{}", ("decisions", "outbound", "dead-letters")
+    transactional_id, outputs = "decide-{}", ("decisions", "offers", "outbound", "dead-letters")
 
     def handle(self, batch: Batch) -> Iterator[Output]:
         requests, items, refusals = read_requests(batch.values, batch.arrivals_ms.tolist())
@@ -51,6 +52,8 @@ class DecisionAgent(Agent):
         correlations = batch.correlations and [batch.correlations[item] for item in items]
         home = context.partition_for("decisions", self.partition)
         records.append(decision_records(decisions, encode_decisions(decisions), correlations, home))
+        offers = Offers(context.catalogue).add(decisions, time_ms)
+        records.append(offer_records(offers, context.partition_for("offers", self.partition)))
         if refused:
             records.append(context.dead_letters(self.partition, [(batch.record(r.item), r) for r in refused]))
         oldest_ms = int(batch.arrivals_ms[items[0]]) if items else 0

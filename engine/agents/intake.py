@@ -1,16 +1,21 @@
-"""Intake: checks impressions and responses, and spreads them over the journal by customer."""
+"""Intake: checks impressions and responses, and spreads them and the decisions' offers over the journal by customer."""
 
 from collections.abc import Iterator
 from typing import cast
 
+import numpy as np
+
 from engine.agents.journal import Journal
-from engine.core.counting.intake import Kind, read_events
+from engine.core.arrays import Ints, cut
+from engine.core.counting.events import ROW, Events, stamp
+from engine.core.counting.intake import Checked, Kind, read_events
 from engine.core.messages.refusals import Refusal
 from engine.kafka.cluster import Partition
+from engine.kafka.formats import OffersHeader, unpack
 from engine.runtime import metrics
 from engine.runtime.agent import Agent, Batch, Connection, Context, Output
 
-_RECORD_ROWS = 50_000
+_PORTION_BYTES = 4_000_000
 """Keeps a journal record, and the entries that it leads to, within their topics' size limit."""
 
 
@@ -21,7 +26,7 @@ class IntakeAgent(Agent):
 
     def __init__(self, context: Context, partition: Partition, journal: Journal) -> None:
         super().__init__(context, partition)
-        self._journal, self._kind, self._time_ms = journal, cast(Kind, partition.topic), 0
+        self._journal, self._time_ms = journal, 0
 
     async def open(self, kafka: Connection) -> int:
         position = await super().open(kafka)
@@ -30,23 +35,35 @@ class IntakeAgent(Agent):
 
     def handle(self, batch: Batch) -> Iterator[Output]:
         self.pace_s = min(0.05 + len(batch.values) / 20_000, 0.25)
-        for start in range(0, len(batch.values) or 1, _RECORD_ROWS):
-            part = slice(start, start + _RECORD_ROWS)
-            arrivals_ms = batch.arrivals_ms[part]
-            rows, items, refusals = read_events(
-                self._kind, batch.values[part], arrivals_ms, self.context.catalogue
-            )
+        sizes = np.fromiter(map(len, batch.values), np.int64, len(batch.values)) + ROW.itemsize
+        for part in cut(sizes, _PORTION_BYTES):
+            events, items, refusals = self._read(batch.values[part], batch.arrivals_ms[part])
             if refusals:
                 # First, since the ledger will not take these offsets again once it has seen the mark.
-                refused = [(batch.record(start + refusal.item), refusal) for refusal in sorted(refusals)]
+                refused = [(batch.record(part.start + refusal.item), refusal) for refusal in sorted(refusals)]
                 yield Output([self.context.dead_letters(self.partition, refused)])
-            self._time_ms = int(arrivals_ms.max(initial=self._time_ms))
+            self._time_ms = int(batch.arrivals_ms[part].max(initial=self._time_ms))
             offsets, end = batch.offsets[part][items], batch.offset_at(part.stop)
-            yield self._journal.append(self.partition, rows, offsets, end, self._time_ms)
-            metrics.EVENTS.labels(self._kind).inc(len(rows))
+            yield self._journal.append(self.partition, events, offsets, end, self._time_ms)
 
     def skipped(self, offsets: range, cause: Refusal) -> Iterator[Output]:
         yield Output([self.context.unread(self.partition, offsets.start, cause)])
 
     def close(self) -> None:
         self._journal.reached.pop(self.partition, None)
+
+    def _read(self, values: list[bytes], arrivals_ms: Ints) -> Checked:
+        checked = read_events(cast(Kind, self.partition.topic), values, arrivals_ms, self.context.catalogue)
+        metrics.EVENTS.labels(self.partition.topic).inc(len(checked.items))
+        return checked
+
+
+class OffersAgent(IntakeAgent):
+    """Offers are rows already. They get the broker's time in place of their decider's."""
+
+    def _read(self, values: list[bytes], arrivals_ms: Ints) -> Checked:
+        records = (unpack(OffersHeader, value) for value in values)
+        parts = [Events(np.frombuffer(bytearray(body), ROW), header.predictors) for header, body in records]
+        events, items = Events.joined(parts), np.arange(len(parts)).repeat([len(part.rows) for part in parts])
+        stamp(events.rows, arrivals_ms[items], self.context.catalogue)
+        return Checked(events, items, [])

@@ -6,8 +6,9 @@ import contextlib
 import numpy as np
 from confluent_kafka import KafkaException, Message
 
-from engine.core.arrays import Ints, Rows
-from engine.core.counting.intake import KINDS
+from engine.core.arrays import Ints
+from engine.core.counting.events import Events
+from engine.core.counting.intake import SOURCES
 from engine.core.counting.progress import Mark
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import JournalHeader, pack
@@ -31,14 +32,16 @@ class Journal:
         self._broker_ms = 0
         self._idle_beats = 0
 
-    def append(self, source: Partition, rows: Rows, offsets: Ints, end: int, time_ms: int) -> Output:
-        header = JournalHeader([self._mark(source, end, time_ms)])
-        homes = rows["customer"] % np.uint16(self._width)
-        order = np.argsort(homes, kind="stable")
-        cuts = np.cumsum(np.bincount(homes, minlength=self._width))[:-1]
-        parts = zip(np.split(offsets[order], cuts), np.split(rows.take(order), cuts), strict=True)
-        self._idle_beats = 0
-        values = [pack(header, where.tobytes(), part.tobytes()) for where, part in parts]
+    def append(self, source: Partition, events: Events, offsets: Ints, end: int, time_ms: int) -> Output:
+        marks, homes = [self._mark(source, end, time_ms)], events.rows["customer"] % np.uint16(self._width)
+        order, ends = (
+            np.argsort(homes, kind="stable"),
+            np.cumsum(np.bincount(homes, minlength=self._width)).tolist(),
+        )
+        values, self._idle_beats = [], 0
+        for own in map(order.__getitem__, map(slice, [0, *ends], ends)):
+            rows, predictors = events.at(own)
+            values.append(pack(JournalHeader(marks, predictors), offsets[own].data, rows.data))
         return self._output(values, {source: (end, time_ms)})
 
     async def beat(self, kafka: Connection) -> None:
@@ -61,7 +64,7 @@ class Journal:
             return
         # The broker's clock is read first: whatever lies beyond the ends arrived after that reading.
         broker_ms, cluster = self._broker_ms, kafka.cluster
-        sources = await kafka.call(cluster.describe, KINDS)  # partitions may have been added
+        sources = await kafka.call(cluster.describe, SOURCES)  # partitions may have been added
         cluster.check_pinned(sources)
         self._sources = self._sources | sources
         ends = await kafka.call(cluster.offsets, list(self.reached), "end")

@@ -1,7 +1,7 @@
 """The ledger: joins one journal partition's rows with the ids that it remembers, and posts the changes.
 
-Entries and the checkpoint commit together. RocksDB is written afterwards, so it is never ahead; on taking over,
-the ledger replays the journal from what RocksDB has up to the checkpoint, without posting.
+Entries, examples and the checkpoint commit together. RocksDB is written afterwards, so it is never ahead; on taking
+over, the ledger replays the journal from what RocksDB has up to the checkpoint, without posting.
 """
 
 import time
@@ -10,13 +10,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import structlog
 
-from engine.core.arrays import Rows
 from engine.core.counting import ledger
-from engine.core.counting.intake import ROW
+from engine.core.counting.events import ROW, Events
 from engine.core.counting.progress import Progress
 from engine.errors import EngineError
 from engine.kafka.cluster import Partition
-from engine.kafka.formats import Checkpoint, EntriesHeader, JournalHeader, pack, unpack
+from engine.kafka.formats import Checkpoint, EntriesHeader, ExamplesHeader, JournalHeader, pack, unpack
 from engine.kafka.reader import read_last
 from engine.kafka.writer import Records
 from engine.runtime import metrics
@@ -26,11 +25,14 @@ from engine.runtime.rocks import RocksStore
 log = structlog.get_logger()
 
 _TRIM_S = 10
+_BATCH_BYTES = 3 << 20
+_PREDICTOR_BYTES = 64 << 20
+"""About the most that one batch may read of stored predictors. Each small response can call up large ones."""
 
 
 class LedgerAgent(Agent):
-    transactional_id, outputs = "ledger-{}", ("entries", "checkpoints")
-    reads_catalogue, batch_bytes = False, 2 << 20
+    transactional_id, outputs = "ledger-{}", ("entries", "examples", "checkpoints")
+    reads_catalogue, batch_bytes = False, _BATCH_BYTES
 
     def __init__(self, context: Context, partition: Partition) -> None:
         super().__init__(context, partition)
@@ -57,12 +59,15 @@ class LedgerAgent(Agent):
             self._stored = Checkpoint(start)
         if behind := self._counted.position - self._stored.position:
             log.info("rebuilding", partition=str(self.partition), records=behind)
+        self._limit_batches()
         return self._stored.position
 
     def handle(self, batch: Batch) -> Iterator[Output]:
         self._ids.forget(self._stored.progress.watermark_ms)
         if replayed := int(batch.offsets.searchsorted(self._counted.position)):
-            writes = ledger.post(_new_rows(batch.values[:replayed], self._stored.progress), self._ids).writes
+            writes = ledger.post(
+                _new_events(batch.values[:replayed], self._stored.progress), self._ids
+            ).writes
             self._stored.position = int(batch.offsets[replayed - 1]) + 1
             self._ids.write(writes, pack(self._stored))
         if replayed < len(batch.values):
@@ -73,32 +78,41 @@ class LedgerAgent(Agent):
 
     def _post(self, values: list[bytes], end: int, time_ms: int) -> Output:
         counted, number = self._counted, self.partition.number
-        rows = _new_rows(values, counted.progress)
-        entries, writes, repeats = ledger.post(rows, self._ids)
+        events = _new_events(values, counted.progress)
+        entries, examples, writes, repeats, needed_until_ms = ledger.post(events, self._ids)
         header = EntriesHeader(number, counted.position, end, counted.progress)
         counted.position = end
-        counted.horizon.note(end, int(writes.forget_ms.max(initial=0)), time_ms)
+        counted.horizon.note(end, needed_until_ms, time_ms)
         start, checkpoint, trim = counted.horizon.start(counted.progress.watermark_ms), pack(counted), None
         if start > self._start and time.monotonic() > self._trimmed_at + _TRIM_S:
             self._start, self._trimmed_at, trim = start, time.monotonic(), (self.partition, start)
         # Under heavy load, wait for larger batches: RocksDB and the transaction cost less for each row.
-        self.pace_s = min(0.15 + len(rows) / 8_000, 0.8)
+        self.pace_s = min(0.15 + len(events.rows) / 8_000, 0.8)
 
         def store() -> None:
             self._ids.write(writes, checkpoint)
             self._stored = counted
+            self._limit_batches()
             metrics.REPEATS.labels("event").inc(repeats)
 
         records = [
             Records("entries", [pack(header, entries.tobytes())]),
             Records("checkpoints", [checkpoint], [b"checkpoint"], partition=number),
         ]
+        if len(examples):
+            portions = ledger.with_predictors(examples, events, self._ids).portions()
+            values = [pack(ExamplesHeader(part.predictors), part.rows.data) for part in portions]
+            records.append(Records("examples", values, partition=number))
         return Output(records, then=store, trim=trim)
 
+    def _limit_batches(self) -> None:
+        rows = _PREDICTOR_BYTES // max(ledger.Summary.of(self._ids).predictor_bytes, 1)
+        self.batch_bytes = min(_BATCH_BYTES, rows * ROW.itemsize)
 
-def _new_rows(values: Sequence[bytes], progress: Progress) -> Rows:
+
+def _new_events(values: Sequence[bytes], progress: Progress) -> Events:
     """The rows that intake had not sent before. Moves `progress` past them."""
-    parts = []
+    parts, predictors = [], dict[int, bytes]()
     for value in values:
         header, body = unpack(JournalHeader, value)
         if count := len(body) // (8 + ROW.itemsize):
@@ -108,6 +122,7 @@ def _new_rows(values: Sequence[bytes], progress: Progress) -> Rows:
                 offsets.searchsorted(progress.position(mark.topic, mark.topic_id, mark.partition))
             )
             parts.append(body[8 * count + ROW.itemsize * sent_before :])
+            predictors |= header.predictors
         for mark in header.marks:
             progress.note(mark)
-    return np.frombuffer(b"".join(parts), ROW)
+    return Events(np.frombuffer(b"".join(parts), ROW), predictors)

@@ -6,7 +6,9 @@ from itertools import chain, takewhile
 
 from engine.agents.dry_run import DryRun
 from engine.agents.outbound_log import OutboundLog
-from engine.core.deciding.portions import cut, portions
+from engine.core.arrays import cut
+from engine.core.counting.offers import Offers
+from engine.core.deciding.portions import portions
 from engine.core.messages import CheckedRequest
 from engine.core.messages.refusals import Refusal
 from engine.core.messages.requests import encode_decisions, read_requests
@@ -14,7 +16,7 @@ from engine.core.outbound import commitments
 from engine.core.outbound.budgets import uses_written
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import BudgetRecord, OutboundBatch, Reply, pack, unpack
-from engine.kafka.routing import decision_records
+from engine.kafka.routing import decision_records, offer_records
 from engine.kafka.writer import Records
 from engine.runtime import metrics
 from engine.runtime.agent import Agent, Batch, Connection, Context, Output
@@ -26,7 +28,7 @@ _REPLY_BYTES = 100_000
 class OutboundAgent(Agent):
     """Decisions, their memory and the position in `outbound` commit together."""
 
-    transactional_id, outputs = "outbound-{}", ("decisions", "commitments", "budgets", "replies")
+    transactional_id, outputs = "outbound-{}", ("decisions", "offers", "commitments", "budgets", "replies")
     batch_bytes = 8 << 20
 
     def __init__(self, context: Context, partition: Partition) -> None:
@@ -92,6 +94,8 @@ class OutboundAgent(Agent):
             chain.from_iterable(one.correlations or [None] * len(one.values) for one in taken)
         )
         records = [decision_records(decisions, values, correlations, home), *_replies(taken[0], values)]
+        offers = Offers(self.context.catalogue).add(decisions, self._log.now_ms)
+        records.append(offer_records(offers, self.context.partition_for("offers", self.partition)))
         if writes:
             uses = uses_written(decisions, self._log.expect(writes))
             records.append(

@@ -8,7 +8,7 @@ from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, Message
 
 from engine.clock import now_ms
 from engine.core.outbound.records import channel_key, use_keys
-from engine.core.store import Writes
+from engine.core.store import Changes, Writes
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import CommittedWrites, OwnerState, pack, unpack
 from engine.kafka.reader import Reader
@@ -106,11 +106,10 @@ class OutboundLog:
         outputs = []
         if (start := self._state.horizon.start(self.now_ms)) > self._start:
             keys = [*map(channel_key, self._catalogue.channels), *use_keys(list(self._catalogue.slots))]
-            lasting = {key: value for key, value in zip(keys, self.get(keys), strict=True) if value}
-            carried = Writes(
-                [*lasting], [*lasting.values()], np.empty((0, 2), np.uint64), np.empty(0, np.int64)
-            )
-            self.expect(carried)
+            lasting = Changes()
+            lasting.add({key: value for key, value in zip(keys, self.get(keys), strict=True) if value})
+            if carried := lasting.writes():
+                self.expect(carried)
             outputs.append(self.append(position, carried)._replace(trim=(self._partition, start)))
             self._start = start
         elif (

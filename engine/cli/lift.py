@@ -20,9 +20,9 @@ def lift(
 ) -> None:
     """Show how many more positives the model wins than a random choice, per channel.
 
-    Hold out a control group with `engine configure control_share=0.1`, and copy each decision's `group` to
-    its impression. Rates and lift cover only the time that both groups ran. The interval is for one look: if
-    you check daily and stop at the first good result, luck will fool you more often than 1 time in 20.
+    Hold out a control group with `engine configure control_share=0.1`. Rates and lift cover only the time that
+    both groups ran. The interval is for one look: if you check daily and stop at the first good result, luck will
+    fool you more often than 1 time in 20.
     """
     with client_of(config) as client:
         client.sync()

@@ -1,11 +1,12 @@
 """Array types, and the few array operations that several parts of the core share."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_128_digest
 
 Ints = NDArray[np.int64]
@@ -44,6 +45,26 @@ def grown(array: A, length: int) -> A:
     return larger
 
 
+def blank(dtype: np.dtype[np.void], **values: object) -> Rows:
+    """One row with these values, and zeros in its other fields."""
+    row = np.zeros(1, dtype)
+    for field, value in values.items():
+        row[field] = value
+    return row
+
+
+def filled(row: Rows, count: int) -> Rows:
+    """Copies of one row. Quicker than numpy, which copies field by field."""
+    return np.frombuffer(bytearray(row.data) * count, row.dtype)
+
+
+def cut(sizes: ArrayLike, most: int) -> Iterator[slice]:
+    """Stretches that pass `most` by less than one of their items."""
+    ends = np.cumsum(sizes)
+    cuts = (np.flatnonzero(np.diff(ends // most)) + 1).tolist()
+    return map(slice, [0, *cuts], [*cuts, len(ends)])
+
+
 def rounded_up(times_ms: Ints, spans_ms: Ints) -> Ints:
     """Each time, made later by under 1% of its span, so that nearby times fall together."""
     shift = np.maximum(np.frexp(spans_ms / 100)[1] - 1, 0)
@@ -58,3 +79,13 @@ def as_bytes(array: NDArray[Any]) -> list[bytes]:
     packed = np.ascontiguousarray(array).reshape(len(array), -1)
     rows: list[bytes] = packed.view(f"V{packed.nbytes // len(array)}").ravel().tolist()
     return rows
+
+
+def packed(arrays: dict[str, Any]) -> bytes:
+    np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
+    return file.getvalue()
+
+
+def unpacked(data: bytes | memoryview) -> dict[str, NDArray[Any]]:
+    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+        return dict(arrays)

@@ -11,8 +11,7 @@ from copy import deepcopy
 import msgspec
 import numpy as np
 
-from engine.core.arrays import Rows
-from engine.core.counting.intake import ROW
+from engine.core.counting.events import ROW, Events
 from engine.core.counting.tally import Tally
 from engine.core.messages import CheckedRequest, Decision, codec
 from engine.core.store import DictStore
@@ -29,7 +28,7 @@ class ClockJump:
     def __init__(self, from_ms: int, to_ms: int, tally: Tally, stores: Sequence[DictStore]) -> None:
         self.from_ms, self._to_ms = from_ms, to_ms
         self._tally, self._stores = deepcopy(tally), stores
-        self._rows = bytearray()
+        self._rows, self._predictors = bytearray(), dict[int, bytes]()
         self._requests: list[CheckedRequest] = []
         self._decisions: list[bytes] = []
         for store in stores:
@@ -43,8 +42,9 @@ class ClockJump:
         messages = len(self._rows) // ROW.itemsize + len(self._requests)
         return reading_ms > self._to_ms + JUMP_MS or messages > _MOST_MESSAGES
 
-    def recorded(self, rows: Rows) -> None:
-        self._rows += rows.data
+    def recorded(self, events: Events) -> None:
+        self._rows += events.rows.data
+        self._predictors |= events.predictors
 
     def committed(self, requests: Sequence[CheckedRequest], decisions: Sequence[Decision]) -> None:
         self._requests += requests
@@ -54,11 +54,16 @@ class ClockJump:
         for store in self._stores:
             store.commit()
 
-    def undo(self, now_ms: int) -> tuple[Tally, Rows, list[CheckedRequest], list[Decision]]:
+    def undo(self, now_ms: int) -> tuple[Tally, Events, list[CheckedRequest], list[Decision]]:
         """Put the stores back. Returns the tally as it was, and the work since, moved to `now_ms`."""
         for store in self._stores:
             store.roll_back()
         rows = np.frombuffer(self._rows, ROW)
         rows["forget_ms"] -= np.maximum(rows["arrival_ms"], rows["time_ms"]) - now_ms
         rows["time_ms"], rows["arrival_ms"] = np.minimum(rows["time_ms"], now_ms), now_ms
-        return self._tally, rows, self._requests, list(map(_read_decision, self._decisions))
+        return (
+            self._tally,
+            Events(rows, self._predictors),
+            self._requests,
+            list(map(_read_decision, self._decisions)),
+        )

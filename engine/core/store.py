@@ -1,7 +1,7 @@
 """Keys and values that are kept for a while: in a dict for `Engine`, in RocksDB for a worker."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from engine.core.arrays import Hashes, Ints, as_bytes
 
 KEY_BYTES = 16
+KEPT = -1
 
 
 class Writes(NamedTuple):
@@ -24,12 +25,58 @@ class Writes(NamedTuple):
     forget_ms: Ints
     """Round these (`arrays.rounded_up`): each distinct time costs one more record."""
 
+    def __bool__(self) -> bool:
+        return bool(self.keys)
+
     def schedule(self) -> Iterator[tuple[int, Hashes]]:
         """The new keys, grouped by the time at which to forget them."""
         order = np.argsort(self.forget_ms, kind="stable")
         times, starts = np.unique(self.forget_ms[order], return_index=True)
         groups = np.split(self.new_keys.take(order, axis=0), starts[1:])
         return zip(times.tolist(), groups, strict=False)
+
+
+_NO_WRITES = Writes([], [], np.empty((0, 2), np.uint64), np.empty(0, np.int64))
+
+
+class Changes:
+    """Gathers writes, and puts them in the order in which RocksDB takes them fastest."""
+
+    def __init__(self) -> None:
+        self._keys: list[Hashes] = []
+        self._forget_ms: list[Ints] = []
+        self._values: list[bytes] = []
+
+    def put(self, keys: Hashes, values: Iterable[bytes], forget_ms: Ints) -> None:
+        """A time of `KEPT` lists no time to forget that key."""
+        self._keys.append(keys)
+        self._values += values
+        self._forget_ms.append(forget_ms)
+
+    def add(self, values: dict[bytes, bytes], forget_ms: int = KEPT) -> None:
+        self.put(
+            np.frombuffer(b"".join(values), "<u8").reshape(-1, 2),
+            values.values(),
+            np.full(len(values), forget_ms),
+        )
+
+    def writes(self) -> Writes:
+        if not self._values:
+            return _NO_WRITES
+        keys, values, forget_ms = np.concatenate(self._keys), self._values, np.concatenate(self._forget_ms)
+        if (np.diff(order := key_order(keys)) < 0).any():
+            keys, values, forget_ms = (
+                keys.take(order, axis=0),
+                [values[at] for at in order.tolist()],
+                forget_ms[order],
+            )
+        listed = np.flatnonzero(forget_ms != KEPT)
+        return Writes(as_bytes(keys), values, keys.take(listed, axis=0), forget_ms[listed])
+
+
+def key_order(keys: Hashes) -> Ints:
+    """The order of the keys' first eight bytes."""
+    return np.argsort(keys[:, 0].byteswap(), kind="stable")
 
 
 class Store(Protocol):

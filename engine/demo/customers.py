@@ -58,7 +58,7 @@ class SimulatedCustomers:
         """Ask for offers, show them, and send the answers that are due."""
         decisions = self._engine.decide(list(self._requests(per_channel)))
         shown = [
-            Impression(d.request_id, d.customer_id, d.actions[0].action_id, group=d.group)
+            Impression(d.request_id, d.customer_id, d.actions[0].action_id)
             for d in decisions
             if d.actions and d.actions[0].action_id in PRODUCTS
         ]

@@ -54,7 +54,7 @@ _READINGS: dict[str, Reading] = {
     **dict.fromkeys(("time", "expires_at", "starts_at", "ends_at"), times.time_ms),
     **dict.fromkeys(("score", "min_reach", "min_propensity"), cells.share),
     **dict.fromkeys(("value", "weight", "prior.positives", "prior.negatives"), cells.number),
-    **dict.fromkeys(("limit", "budget.max"), cells.whole_number),
+    **dict.fromkeys(("limit", "position", "budget.max"), cells.whole_number),
     **dict.fromkeys(("eligibility", "scores", "attributes", "prior", "budget"), cells.json),
     "explain": cells.boolean,
     "metadata": _json_or_text,

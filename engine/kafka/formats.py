@@ -1,10 +1,11 @@
-"""The records of the internal topics. Each starts with the format version; changing one needs a new version.
+"""The records of the internal topics. Each kind has a version of its own, which goes up when it changes.
 
 A record is that byte, a header's length, the header in MessagePack, and a body of packed arrays.
 """
 
 import struct
-from typing import TypeVar
+from collections.abc import Callable
+from typing import ClassVar, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -13,41 +14,69 @@ from engine.core.counting.progress import Horizon, Mark, Progress
 from engine.core.counting.unlearned import Recent, Responses
 from engine.core.evaluation.lift import Lift
 from engine.errors import EngineError
+from engine.kafka import upgrades
 
-FORMAT = 2
-"""Each format only adds to the one before, so older records are read as they are."""
-
-H = TypeVar("H")
+FORMAT = 3
+"""Of a worker's folder and of all that is stored, as a whole: the highest version of any kind of record."""
 
 _PREFIX = struct.Struct("<BI")
 
 
-class JournalHeader(Struct, array_like=True):
+class Header(Struct):
+    VERSION: ClassVar[int] = 2
+    """The format in which this kind last changed. Up to format 2, all kinds shared one version."""
+    upgrade: ClassVar[Callable[[memoryview], bytes] | None] = None
+    """What turns the body of any older version into today's."""
+
+
+H = TypeVar("H", bound=Header)
+
+
+class OffersHeader(Header, array_like=True):
+    """`offers`. The body holds the rows of some decisions' offers."""
+
+    VERSION = 3
+    predictors: dict[int, bytes]
+
+
+class ExamplesHeader(Header, array_like=True):
+    """`examples`. The body holds the examples that a ledger has taken back or added."""
+
+    VERSION = 3
+    predictors: dict[int, bytes]
+
+
+class JournalHeader(Header, array_like=True):
     """`journal`. The body holds each row's source offset, then the rows; they belong to the first mark."""
 
+    VERSION, upgrade = 3, upgrades.journal
     marks: list[Mark]
+    predictors: dict[int, bytes] = {}
 
 
-class Checkpoint(Struct, array_like=True):
+class Checkpoint(Header, array_like=True):
     """`checkpoints`, and each ledger's RocksDB: a journal partition has been counted up to `position`."""
 
+    VERSION = 3
     position: int = 0
     progress: Progress = msgspec.field(default_factory=Progress)
     horizon: Horizon = msgspec.field(default_factory=Horizon)
 
 
-class EntriesHeader(Struct, array_like=True):
+class EntriesHeader(Header, array_like=True):
     """`entries`. The body holds what a journal partition's offsets from `start` up to `end` have changed."""
 
+    VERSION, upgrade = 3, upgrades.entries
     partition: int
     start: int
     end: int
     progress: Progress
 
 
-class BeliefState(Struct, array_like=True):
+class BeliefState(Header, array_like=True):
     """`belief-state`, cut into pages: the sum of `entries` up to `position`. The body is the tally."""
 
+    VERSION, upgrade = 3, upgrades.tally
     position: int = 0
     latest: dict[int, EntriesHeader] = {}
     """By journal partition."""
@@ -55,7 +84,7 @@ class BeliefState(Struct, array_like=True):
     recent: Recent = msgspec.field(default_factory=Recent)
 
 
-class Report(Struct):
+class Report(Header):
     """`progress`: what the published beliefs cover."""
 
     time_ms: int
@@ -67,15 +96,16 @@ class Report(Struct):
     recent: Responses = msgspec.field(default_factory=Responses)
 
 
-class Lifts(Struct):
+class Lifts(Header):
     """`progress`: the lifts that would make a report too large for one record."""
 
     lifts: dict[str, Lift]
 
 
-class SettingsChange(Struct):
+class SettingsChange(Header):
     """`settings`. The first worker's record gives every value that no change has set."""
 
+    VERSION = 3
     values: dict[str, object]
     first: bool = False
     actions_id: str | None = None
@@ -84,7 +114,7 @@ class SettingsChange(Struct):
     """With `actions_id`: the offset in `actions` up to which workers of format 1 judged the puts."""
 
 
-class OutboundBatch(Struct, array_like=True):
+class OutboundBatch(Header, array_like=True):
     """`outbound`: checked requests for one partition's channels."""
 
     values: list[bytes]
@@ -96,16 +126,17 @@ class OutboundBatch(Struct, array_like=True):
     """The run's name, and the batch's place among that run's batches for this partition."""
 
 
-class Reply(Struct, array_like=True):
+class Reply(Header, array_like=True):
     """`replies`: the next decisions of a batch, or why there are none."""
 
     decisions: list[bytes]
     error: str | None = None
 
 
-class CommittedWrites(Struct, array_like=True):
+class CommittedWrites(Header, array_like=True):
     """`commitments`, cut into pages: `outbound` has been decided up to `position`, with these writes."""
 
+    VERSION = 3
     position: int
     keys: list[bytes] = []
     values: list[bytes] = []
@@ -113,34 +144,37 @@ class CommittedWrites(Struct, array_like=True):
     forget_ms: bytes = b""
 
 
-class BudgetRecord(Struct, array_like=True):
+class BudgetRecord(Header, array_like=True):
     """`budgets`. The body is an action's use, as the owner's memory holds it."""
 
 
-class OwnerState(Struct, array_like=True):
+class OwnerState(Header, array_like=True):
     """Each outbound owner's RocksDB: it holds `commitments` up to `log_position`."""
 
+    VERSION = 3
     log_position: int = 0
     position: int = 0
     horizon: Horizon = msgspec.field(default_factory=Horizon)
 
 
-def pack(header: Struct, *body: bytes | memoryview) -> bytes:
+def pack(header: Header, *body: bytes | memoryview) -> bytes:
     packed = msgspec.msgpack.encode(header)
-    return b"".join((_PREFIX.pack(FORMAT, len(packed)), packed, *body))
+    return b"".join((_PREFIX.pack(header.VERSION, len(packed)), packed, *body))
 
 
 def unpack(kind: type[H], record: bytes) -> tuple[H, memoryview]:
-    check_format(record[0] if record else 0, f"a stored {kind.__name__} record")
-    view = memoryview(record)[_PREFIX.size :]
-    _, length = _PREFIX.unpack_from(record)
-    return msgspec.msgpack.decode(view[:length], type=kind), view[length:]
+    check_version(record[0] if record else 0, kind.VERSION, f"a stored {kind.__name__} record")
+    view, (version, length) = memoryview(record)[_PREFIX.size :], _PREFIX.unpack_from(record)
+    body = (
+        memoryview(kind.upgrade(view[length:])) if kind.upgrade and version < kind.VERSION else view[length:]
+    )
+    return msgspec.msgpack.decode(view[:length], type=kind), body
 
 
-def check_format(version: int, what: str) -> None:
-    if not 1 <= version <= FORMAT:
+def check_version(version: int, newest: int, what: str) -> None:
+    if not 1 <= version <= newest:
         raise EngineError(
             "newer_format",
-            f"{what} has format {version}, and this release reads formats up to {FORMAT}: "
+            f"{what} has format {version}, and this release reads formats up to {newest}: "
             "run the release that wrote it, or a later one",
         )

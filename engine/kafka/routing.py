@@ -1,4 +1,4 @@
-"""How requests reach the one owner of their channel, and how decisions find their caller."""
+"""How requests reach the one owner of their channel, and how decisions find their caller and the ledger."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,9 @@ from confluent_kafka import Message
 from xxhash import xxh3_64_intdigest
 
 from engine.core.catalogue import Catalogue
+from engine.core.counting.offers import Offers
 from engine.core.messages import Decision
+from engine.kafka.formats import OffersHeader, pack
 from engine.kafka.writer import Headers, Records
 
 CORRELATION = "correlation"
@@ -41,6 +43,16 @@ def decision_records(
     if correlations and correlations.count(None) < len(correlations):
         headers = [None if c is None else [(CORRELATION, c)] for c in correlations]
     return Records("decisions", values, [decision.request_id for decision in decisions], headers, partition)
+
+
+def offer_records(offers: Offers, partition: int = -1) -> Records:
+    """What the ledger is to know of the gathered decisions. It is empty if they were all plain."""
+    portions = offers.take().portions() if offers else ()
+    return Records(
+        "offers",
+        [pack(OffersHeader(part.predictors), part.rows.data) for part in portions],
+        partition=partition,
+    )
 
 
 def _correlation(headers: Any) -> bytes | None:

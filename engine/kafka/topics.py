@@ -74,9 +74,11 @@ def specs(layout: Layout) -> dict[str, Spec]:
         "budgets": Spec(1, _LATEST, _SHORT_TAIL, fixed_partitions=True),
         "outbound": Spec(wide, _ARRIVAL | _EVERY_RECORD | _LARGE, kept(3)),
         "replies": Spec(1, _EVERY_RECORD | _LARGE, kept(1 / 24), fixed_partitions=True),
+        "offers": Spec(wide, _ARRIVAL | _EVERY_RECORD | _LARGE, kept(7)),
         "commitments": Spec(wide, _ARRIVAL | _FOR_EVER | _LARGE, _TRIMMED),
         "journal": Spec(journal, _ARRIVAL | _FOR_EVER | _LARGE, _TRIMMED),
         "checkpoints": Spec(journal, _LATEST, _SHORT_TAIL),
+        "examples": Spec(journal, _EVERY_RECORD | _LARGE, kept(7)),
         "entries": Spec(1, _FOR_EVER | _LARGE, _TRIMMED, fixed_partitions=True),
         "belief-state": Spec(
             1, _LATEST, _SHORT_TAIL | {"delete.retention.ms": str(HOUR_MS)}, fixed_partitions=True
@@ -85,10 +87,10 @@ def specs(layout: Layout) -> dict[str, Spec]:
 
 
 PUBLIC = tuple(specs(Layout()))[:8]
-FOR_CLIENTS = (*PUBLIC, "settings", "progress", "imports", "budgets", "outbound", "replies")
+FOR_CLIENTS = (*PUBLIC, "settings", "progress", "imports", "budgets", "outbound", "replies", "offers")
 ALL = tuple(specs(Layout()))
 
-_TWINS = {"checkpoints": "journal", "commitments": "outbound"}
+_TWINS = {"checkpoints": "journal", "examples": "journal", "commitments": "outbound"}
 """Each of these keeps one partition for each partition of the other."""
 
 _REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST)
@@ -112,7 +114,7 @@ def wanted(cluster: Cluster, layout: Layout, topics: Iterable[str] = ALL) -> lis
     """How each topic would be created. Three replicas, two of them in sync, where the cluster has three."""
     replicas = layout.replication_factor or _replicas_for(cluster)
     safe = _durable(replicas)
-    existing, by_topic = cluster.describe(_TWINS.values()), specs(layout)
+    existing, by_topic = cluster.describe(set(_TWINS.values())), specs(layout)
     new = []
     for topic in topics:
         spec, twin = by_topic[topic], existing.get(_TWINS.get(topic, ""))

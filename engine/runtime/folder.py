@@ -7,7 +7,7 @@ import structlog
 from filelock import FileLock, Timeout
 
 from engine.errors import EngineError
-from engine.kafka.formats import FORMAT, check_format
+from engine.kafka.formats import FORMAT, check_version
 
 log = structlog.get_logger()
 
@@ -27,7 +27,7 @@ class Folder:
             raise EngineError("folder_in_use", detail) from None
         version = self.path / "format"
         if version.exists() and (text := version.read_bytes().strip()).isdigit():
-            check_format(int(text), f"the folder {self.path}")
+            check_version(int(text), FORMAT, f"the folder {self.path}")
         version.write_text(f"{FORMAT}\n")
 
     def emptied(self, name: str) -> Path:

@@ -6,14 +6,14 @@ from functools import partial
 
 from engine.agents.belief import BeliefAgent
 from engine.agents.decision import DecisionAgent
-from engine.agents.intake import IntakeAgent
+from engine.agents.intake import IntakeAgent, OffersAgent
 from engine.agents.journal import Journal
 from engine.agents.ledger import LedgerAgent
 from engine.agents.maturity import MaturityAgent
 from engine.agents.outbound import OutboundAgent
 from engine.agents.puts import PutsAgent
 from engine.config import Config, Role
-from engine.core.counting.intake import KINDS
+from engine.core.counting.intake import KINDS, SOURCES
 from engine.kafka import topics
 from engine.kafka.cluster import Cluster, Partition, explained, patiently
 from engine.runtime import metrics
@@ -45,7 +45,7 @@ async def serve(role: Role, config: Config, folder: Folder, stopping: asyncio.Ev
 
 def _view(cluster: Cluster, role: Role) -> Follower:
     cluster.pin(topics.ALL)
-    inputs = {"learn": KINDS, "decide": ["requests"]}.get(role, ())
+    inputs = {"learn": SOURCES, "decide": ["requests"]}.get(role, ())
     return Follower(cluster, learned=role != "learn", inputs=inputs)
 
 
@@ -88,6 +88,7 @@ def _learners(context: Context, view: Follower, app: App) -> dict[str, MakeAgent
     return {
         "actions": partial(PutsAgent, context),
         **dict.fromkeys(KINDS, partial(IntakeAgent, context, journal=journal)),
+        "offers": partial(OffersAgent, context, journal=journal),
         "journal": partial(LedgerAgent, context),
         "entries": partial(BeliefAgent, context, table=PagedTable(app, "belief-state")),
         "beliefs": partial(MaturityAgent, context),

@@ -84,7 +84,7 @@ def test_a_bad_event_is_refused_by_its_cause(message, reason, named):
 )
 def test_every_spelling_of_a_time_is_the_same_time(time):
     read = between_good_ones(event(1, outcome="positive", time=time, unknown={"is": "ignored"}))
-    assert read.rows["time_ms"].tolist() == [NOW, NOW - 1, NOW]
+    assert read.events.rows["time_ms"].tolist() == [NOW, NOW - 1, NOW]
 
 
 anything = st.recursive(

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from outside import action
 from recount import counts_of, recount
 
-from engine.core.arrays import rounded_up
+from engine.core.arrays import filled, rounded_up
 from engine.core.catalogue import Catalogue
 from engine.core.counting import ledger
-from engine.core.counting.intake import ROW, read_events
+from engine.core.counting.events import BLANK_ROW, ROW, Events
+from engine.core.counting.intake import read_events
 from engine.core.counting.progress import Horizon, Mark, Progress
 from engine.core.counting.tally import Tally
 from engine.core.learning.learner import Learner
@@ -50,7 +51,7 @@ def rows_of(kind, events, known):
     values = [json.dumps(message).encode() for message, _ in events]
     read = read_events(kind, values, np.array([arrival for _, arrival in events], np.int64), known)
     assert not read.refusals
-    return read.rows.tolist()
+    return read.events.rows.tolist()
 
 
 @settings(max_examples=300)
@@ -62,7 +63,7 @@ def test_order_repeats_batches_and_restarts_do_not_change_the_counts(shown, answ
     random.shuffle(rows)
     while rows:
         size = random.randint(1, 12)
-        posting, rows = ledger.post(np.array(rows[:size], ROW), memory), rows[size:]
+        posting, rows = ledger.post(Events(np.array(rows[:size], ROW), {}), memory), rows[size:]
         memory.write(posting.writes)
         tally.add([posting.entries], known)
         tally.advance(random.randint(START - 100, now))
@@ -89,9 +90,9 @@ def test_ids_that_are_easily_confused_stay_apart():
 
 
 def test_ids_that_share_their_first_half_stay_apart():
-    rows = np.zeros(6, ROW)
+    rows = filled(BLANK_ROW, 6)
     rows["id"][:, 1], rows["kind"] = [1, 2, 1, 3, 2, 1], 2
-    posting = ledger.post(rows, DictStore())
+    posting = ledger.post(Events(rows, {}), DictStore())
     assert (len(posting.entries), posting.repeats) == (3, 3)
 
 
@@ -111,9 +112,10 @@ def test_the_horizon_never_passes_a_record_that_is_still_needed(steps):
     assert horizon.start(now + 2 * 10**6) == len(steps)
 
 
-def test_the_watermark_waits_for_every_partition_of_both_topics():
+def test_the_watermark_waits_for_every_partition_of_every_source():
     progress = Progress()
     progress.note(Mark("impressions", "i", 1, 0, 5, 500))
+    progress.note(Mark("offers", "o", 1, 0, 0, 600))
     progress.note(Mark("responses", "r", 2, 0, 5, 400))
     assert progress.watermark_ms == 0
     progress.note(Mark("responses", "r", 2, 1, 5, 300))

@@ -42,7 +42,7 @@ def test_letter_case_text_times_frames_and_own_fields_change_nothing(ways, kind)
             [saved(message, *way) for message, way in zip(events, ways, strict=True)],
         )
     )
-    assert not odd.refusals and odd.rows.tobytes() == clean.rows.tobytes()
+    assert not odd.refusals and odd.events.rows.tobytes() == clean.events.rows.tobytes()
 
 
 def test_a_dead_letter_keeps_its_own_time_in_any_case_when_it_is_sent_again():

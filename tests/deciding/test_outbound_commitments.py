@@ -175,7 +175,7 @@ def test_channels_and_ids_are_kept_apart_and_inbound_leaves_nothing():
     outbox = Outbox(contact_limit="1/7d,sms:2/7d")
     outbox.put(a={}, b={"channel": "sms"}, c={"channel": "web", "direction": "inbound"})
     inbound = read([{"channel": "web"}, {"channel": "typo"}])
-    assert commitments.decide(outbox.memory, outbox.decider, inbound, NOW)[1] is None
+    assert not commitments.decide(outbox.memory, outbox.decider, inbound, NOW)[1]
     asked = [{"request_id": n, "customer_id": 1, "channel": c} for n in range(3) for c in ("c", "web", "sms")]
     assert ["".join(offered(d)) for d in outbox.send(asked)] == ["a", "c", "b", "", "c", "b", "", "c", ""]
     alike = [{"request_id": "1", "customer_id": "23"}, {"request_id": "12", "customer_id": "3"}]

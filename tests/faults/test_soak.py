@@ -32,7 +32,9 @@ def brokers(tmp_path):
 def test_soak(brokers, tmp_path):
     """In a long run, ids expire and the logs are trimmed while the faults go on."""
     chance, address = random.Random(SEED), ",".join(broker.address for broker in brokers)
-    with Rig(address, tmp_path, window="5s", grace="2m", rate=500, seed=SEED) as rig:
+    with Rig(
+        address, tmp_path, window="5s", grace="2m", rate=500, seed=SEED, control_share=0.1 * (SEED % 2)
+    ) as rig:
         workers = [rig.worker(name, wait=False) for name in ("a", "b", "c")]
         up = set(workers)
         for worker in workers:
@@ -79,6 +81,6 @@ def test_soak(brokers, tmp_path):
             if count % 4 == 0:
                 rig.keeps_working()
         rig.audit()
-        print(
-            f"{count} faults, {sum(b.impressions for b in rig.client.beliefs().values()):,} impressions: exact"
-        )
+        assert rig.examples > 100
+        shown = sum(belief.impressions for belief in rig.client.beliefs().values())
+        print(f"{count} faults, {shown:,} impressions, {rig.examples:,} examples: exact")

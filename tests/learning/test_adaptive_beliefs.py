@@ -8,8 +8,8 @@ from scipy import stats
 
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.settings import Settings
-from engine.core.counting.intake import NEGATIVE, NO_GROUP, NO_SCORE, POSITIVE
-from engine.core.counting.ledger import ENTRY, UNANSWERED
+from engine.core.counting.entries import ENTRY, UNANSWERED
+from engine.core.counting.events import NEGATIVE, NO_GROUP, NO_NUMBER, POSITIVE
 from engine.core.learning.learner import Learner
 from engine.core.learning.prior import Gamma, log_likelihood
 from engine.core.messages import Prior, codec
@@ -32,9 +32,9 @@ class Site:
         full = [{"channel": "w", "direction": "inbound"} | action for action in actions]
         assert not self.catalogue.put(codec.encode_items("actions", full), [self.now_ms] * len(full))
 
-    def show(self, counts, rates, median_ms=0, score=NO_SCORE, others=UNANSWERED):
+    def show(self, counts, rates, median_ms=0, score=NO_NUMBER, others=UNANSWERED):
         counts = np.broadcast_to(counts, len(self.catalogue.actions))
-        entry = (self.now_ms, self.now_ms + self.window_ms, 0, score, 0, 0, NO_GROUP, others, 0, 1)
+        entry = (self.now_ms, self.now_ms + self.window_ms, 0, score, 0, 0, NO_GROUP, others, 0, 1, 0)
         entries = np.array(entry, ENTRY).repeat(counts.sum())
         entries["slot"] = np.arange(len(counts)).repeat(counts)
         self.tally.add([entries], self.catalogue)
@@ -213,7 +213,7 @@ lumps = st.tuples(
     st.lists(st.sampled_from([0, 1, 3_000]), min_size=3, max_size=3),
     st.lists(st.sampled_from([0, 0.01, 1]), min_size=3, max_size=3),
     st.sampled_from([0, SECOND, DAY]),
-    st.sampled_from([NO_SCORE, 0, 1e-30, 1]),
+    st.sampled_from([NO_NUMBER, 0, 1e-30, 1]),
     st.sampled_from([0, 1, HOUR, 4_000 * DAY, -DAY]),
 )
 

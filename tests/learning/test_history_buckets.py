@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from engine.core.catalogue import Catalogue
+from engine.core.counting.entries import ENTRY, UNANSWERED
+from engine.core.counting.events import NO_NUMBER, POSITIVE
 from engine.core.counting.history import History
-from engine.core.counting.intake import NO_SCORE, POSITIVE
-from engine.core.counting.ledger import ENTRY, UNANSWERED
 from engine.core.messages import codec
 
 NOW = 1_767_225_600_000
@@ -24,7 +24,7 @@ CATALOGUE.put(
 ages = st.integers(0, 40).flatmap(lambda bits: st.integers(0, 2**bits))
 impressions = st.lists(
     st.tuples(
-        ages, st.integers(0, 2), st.none() | st.integers(0, 10**7), st.sampled_from([NO_SCORE, 0, 0.25])
+        ages, st.integers(0, 2), st.none() | st.integers(0, 10**7), st.sampled_from([NO_NUMBER, 0, 0.25])
     ),
     min_size=1,
     max_size=40,
@@ -33,7 +33,7 @@ impressions = st.lists(
 
 def entry(age_ms, slot, delay_ms, score, sign=1):
     standing = UNANSWERED if delay_ms is None else POSITIVE
-    return (NOW - age_ms, 0, delay_ms or 0, score, slot, 0, 0, standing, 0, sign)
+    return (NOW - age_ms, 0, delay_ms or 0, score, slot, 0, 0, standing, 0, sign, age_ms % 5 * 3)
 
 
 def history_of(*batches):
@@ -43,8 +43,13 @@ def history_of(*batches):
     return history
 
 
+def tables(past):
+    order = np.lexsort((past.lower.band, past.lower.action))
+    return [*past[:-1], *(table[..., order] for table in past.lower)]
+
+
 def assert_same(one, other):
-    for mine, theirs in zip(one.of(SLOTS), other.of(SLOTS), strict=True):
+    for mine, theirs in zip(tables(one.of(SLOTS)), tables(other.of(SLOTS)), strict=True):
         np.testing.assert_array_equal(mine, theirs)
 
 
@@ -60,7 +65,7 @@ def test_each_bucket_holds_exactly_the_impressions_of_its_times(shown):
             inside = [one for one in shown if one[1] == slot and first_ms <= NOW - one[0] <= last_ms]
             assert past.shown[bucket, slot] == len(inside)
             assert past.positives[bucket, slot] == sum(one[2] is not None for one in inside)
-            assert past.scores[bucket, slot] == sum(one[3] for one in inside if one[3] != NO_SCORE)
+            assert past.scores[bucket, slot] == sum(one[3] for one in inside if one[3] != NO_NUMBER)
 
 
 @settings(max_examples=60, deadline=None)
@@ -85,9 +90,9 @@ def test_a_loaded_history_goes_on_like_the_original(before, after):
     assert_same(original, loaded)
 
 
-@pytest.mark.parametrize(("score", "most_bytes"), [(NO_SCORE, 2_000), (0.25, 3_000)])
+@pytest.mark.parametrize(("score", "most_bytes"), [(NO_NUMBER, 2_000), (0.25, 3_000)])
 def test_a_year_of_traffic_takes_a_few_kilobytes_an_action(score, most_bytes):
     ages_ms = np.geomspace(365 * 86_400_000, 1, 5_000).astype(int).tolist()
-    arrays = history_of([entry(age, age % 3, age % 100_000, score) for age in ages_ms]).dump()
+    arrays = history_of([(*entry(age, age % 3, age % 100_000, score)[:-1], 1) for age in ages_ms]).dump()
     by_action = [arrays[name] for name in arrays.keys() - {"first_ms", "last_ms"}]
     assert sum(array.nbytes for array in by_action) / len(SLOTS) < most_bytes

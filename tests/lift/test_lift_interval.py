@@ -3,8 +3,8 @@ import pytest
 
 from engine.core.catalogue import Catalogue
 from engine.core.counting.cohorts import PERIODS, Cohorts
-from engine.core.counting.intake import CONTROL, MODEL, NO_GROUP, POSITIVE
-from engine.core.counting.ledger import ENTRY, UNANSWERED
+from engine.core.counting.entries import ENTRY, UNANSWERED
+from engine.core.counting.events import CONTROL, MODEL, NO_GROUP, POSITIVE
 from engine.core.evaluation.lift import lifts
 
 START, DAY = 1_800_000_000_000, 86_400_000
@@ -109,7 +109,7 @@ def test_it_says_why_there_is_no_figure():
         verdict: (verdict, None) for verdict in found
     }
     assert lift_of(traffic(rng, customers=30)).verdict == "too_early"
-    assert "20,000 impressions do not carry `group`" in lift_of(bare, traffic(rng)).detail
+    assert "20,000 impressions have no group" in lift_of(bare, traffic(rng)).detail
 
 
 def test_a_clear_difference_gets_a_verdict_even_when_control_never_responds():

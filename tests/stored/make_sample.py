@@ -3,6 +3,8 @@
 Run it once for each new format version, and never again for that version.
 """
 
+import subprocess
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -17,6 +19,14 @@ LONG = "1800d"  # so that nothing in the sample expires while it is in use
 SHOWN = [{"request_id": "r", "customer_id": n, "action_id": "banner", "group": "model"} for n in range(30)]
 CLICKED = [{**seen, "outcome": "positive"} for seen in SHOWN]
 ASKED = [{"request_id": "week-1", "customer_id": n, "channel": "email"} for n in range(6)]
+HISTORY = "customer_id,action_id,outcome,time\n" + "".join(
+    f"{n},poster,{int(n % 4 == 0)},2026-06-01T10:{n:02}:00Z\n" for n in range(40)
+)
+
+
+def import_history(address):
+    line = [sys.executable, "-m", "engine", "import", "history", "-", "--bootstrap-server", address]
+    subprocess.run([*line, "--prefix", PREFIX], input=HISTORY, text=True, check=True)
 
 
 def main():
@@ -42,11 +52,13 @@ def main():
                             },
                             {"action_id": "letter", "channel": "email", "direction": "outbound"}
                             | {"min_reach": 1, "budget": {"max": 10}},
+                            {"action_id": "poster", "channel": "street", "direction": "inbound"},
                         ]
                     )
                     client.record_impressions(SHOWN[:20])
                     client.record_responses([*CLICKED[part], CLICKED[25]])
                     client.decide(ASKED)
+                    import_history(broker.address)
                     client.sync()
 
         def portable(member):

@@ -19,6 +19,14 @@ STEPS = {
     "commitments-open": ("commitments", "open"),
     "commitments-committed": ("commitments", "after"),
 }
+UPGRADE_STEPS = {
+    # These strike at the first such write, whatever it carries.
+    "first-settings": ("settings", "after"),
+    "first-entries-open": ("entries", "open"),
+    "first-entries-committed": ("entries", "after"),
+    "first-commitments": ("commitments", "after"),
+    "first-state": ("belief-state", "after"),
+}
 
 
 class Producer:
@@ -50,7 +58,7 @@ class Producer:
         carries, self._carries = self._carries, False
         if TOPIC == "decisions" and multiprocessing.current_process().name != "decide":
             return False
-        return carries and next(writes) >= (0 if TOPIC == "belief-state" else 2)
+        return carries and next(writes) >= (0 if FIRST or TOPIC == "belief-state" else 2)
 
     def _die_if(self, doomed):
         if doomed:
@@ -58,8 +66,9 @@ class Producer:
 
 
 if __name__ == "__main__":
-    TOPIC, MOMENT = STEPS[sys.argv.pop(1)]
-    SMALLEST = 500 if TOPIC in ("journal", "entries") else 0  # more than an idle mark
+    FIRST = sys.argv[1] in UPGRADE_STEPS
+    TOPIC, MOMENT = (STEPS | UPGRADE_STEPS)[sys.argv.pop(1)]
+    SMALLEST = 700 if TOPIC in ("journal", "entries") and not FIRST else 0  # more than an idle mark
     writes = itertools.count()
 
     from engine.cli import main

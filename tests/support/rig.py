@@ -10,8 +10,9 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import examples
 from outside import action, consume, now_ms, producer
-from recount import counts_of, recount
+from recount import counts_of, recount, rejoin
 
 from engine import Client
 from engine.core.messages.times import duration_ms
@@ -27,9 +28,9 @@ PATIENCE_S = 120
 class Rig:
     def __init__(self, address, folder, *, window="1h", grace="1d", rate=300, seed=0, **settings):
         self.bootstrap_server, self.prefix, self.folder = address, f"rig-{os.urandom(4).hex()}", folder
-        self.window_ms, self.workers = duration_ms(window), []
+        self.window_ms, self.grace_ms, self.workers = duration_ms(window), duration_ms(grace), []
         self.settings = {"partitions": 3, "journal_partitions": 3, **settings}
-        self.settings |= {"grace": grace, "contact_limit": f"{CONTACTS}/7d"}
+        self.settings |= {"grace": grace, "contact_limit": f"{CONTACTS}/7d", "predictors": "number"}
         self.client = Client(address, prefix=self.prefix, timeout=PATIENCE_S, create_topics=False)
         layout = topics.Layout(self.settings["partitions"], self.settings["journal_partitions"])
         topics.create_missing(self.client.cluster, layout)
@@ -37,6 +38,7 @@ class Rig:
             [action(name, response_window=window) for name in ACTIONS]
             + [
                 action(name, "email", min_reach=1, budget={"max": most}, value=1e6 if name == "scarce" else 1)
+                | {"response_window": window}
                 for name, most in BUDGETS.items()
             ]
         )
@@ -90,12 +92,24 @@ class Rig:
         self.keeps_working()
         self.audit_counts()
         self.audit_decisions()
+        if self.grace_ms >= 60_000:  # or an impression may be forgotten while its request waits for a worker
+            self.audit_examples()
+
+    def arrivals(self, topic):
+        return [(json.loads(message.value()), message.timestamp()[1]) for message in consume(self, topic)]
+
+    def audit_examples(self):
+        self.client.sync()
+        logs = map(self.arrivals, ("decisions", "impressions", "responses"))
+        rules = {"control_group": self.settings.get("control_share"), "predictors": {"number"}}
+        expected = rejoin(*logs, lambda *_: self.window_ms, self.grace_ms, **rules)
+        values = [message.value() for message in consume(self, "examples")]
+        found = examples.of_records(values, list(self.client.catalogue().slots))
+        assert not found - expected and not expected - found, self.logs()
+        self.examples = found.total()
 
     def audit_counts(self):
-        shown, answers = (
-            [(json.loads(m.value()), m.timestamp()[1]) for m in consume(self, topic)]
-            for topic in ("impressions", "responses")
-        )
+        shown, answers = self.arrivals("impressions"), self.arrivals("responses")
         short = self.window_ms <= 60_000
         if short:
             self.wait_for(
@@ -177,11 +191,18 @@ class Rig:
                     "request_id": f"r{number}",
                     "customer_id": f"c{self._random.randrange(number // 3 + 1)}",
                 }
-                send("requests", ids | {"channel": "email" if chance() < 0.5 else "web"})
+                asked = (
+                    {"channel": "email"}
+                    if chance() < 0.5
+                    else {"channel": "web", "limit": 1 + number % 2 * 3}
+                )
+                asked |= {"attributes": {"number": number, "secret": 1}} if chance() < 0.5 else {}
+                send("requests", ids | asked)
+                names = list(BUDGETS) if asked["channel"] == "email" else ACTIONS
                 age_ms = 3 * self.window_ms if chance() < 0.2 else 0
-                seen = ids | {"action_id": self._random.choice(ACTIONS), "time": now_ms() - age_ms}
+                seen = ids | {"action_id": self._random.choice(names), "time": now_ms() - age_ms}
                 if chance() < 0.4:
-                    answer = {"outcome": "positive" if chance() < 0.7 else "negative"}
+                    answer = {"outcome": "positive" if chance() < 0.7 else "negative", "value": number % 50}
                     answer["time"] = seen["time"] + int(chance() * 1.2 * self.window_ms)
                     answer["time"] -= 365 * 86_400_000 * (chance() < 0.05)
                     later.append(("responses", seen | answer)) if chance() < 0.7 else send(

@@ -5,6 +5,7 @@ import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import examples
 import msgspec
 import pytest
 from web_site import event, request
@@ -183,3 +184,22 @@ def test_a_caller_who_asks_first_is_told_to_continue(site):
         assert heard.readline() + heard.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
         caller.sendall(b"[]")
         assert heard.readline() == b"HTTP/1.1 200 OK\r\n"
+
+
+@pytest.mark.parametrize("direction", ["inbound", "outbound"])
+def test_impressions_need_only_their_ids(site, direction):
+    channel = site.new_channel(direction, actions=3)
+    decisions = site.post("/v1/decide", [request(channel, n, limit=2) for n in range(50)]).body
+    shown = [
+        {"request_id": d["request_id"], "customer_id": d["customer_id"], "action_id": offer["action_id"]}
+        for d in decisions
+        for offer in d["actions"]
+    ]
+    site.post("/v1/impressions", shown)
+    site.sync()
+    assert site.lift()[channel].model.impressions == 100
+    found = examples.of_records(
+        [m.value() for m in read_all(site.cluster, "examples")], list(site.catalogue().slots)
+    )
+    own = Counter((name, position) for _, name, position, *_ in found.elements() if name.startswith(channel))
+    assert own == Counter((o["action_id"], n) for d in decisions for n, o in enumerate(d["actions"], 1))

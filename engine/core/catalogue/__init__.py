@@ -13,6 +13,7 @@ from engine.core.arrays import Floats, Hashes, Ints, hashes
 from engine.core.catalogue import contact_limits
 from engine.core.catalogue.actions import AnswerSizes, answer_sizes, normalised
 from engine.core.catalogue.changes import changed, read_puts
+from engine.core.catalogue.predictors import Predictors, read_predictors
 from engine.core.catalogue.settings import Settings, setting_name
 from engine.core.messages import Action, ActionChange, CheckedAction, codec, limits
 from engine.core.messages.refusals import Refusal, Refused
@@ -62,7 +63,10 @@ class Catalogue:
         """Whether puts are judged as format 1 judged them, so that those that it stored keep their slots."""
         self._sizes: dict[str, AnswerSizes] = {}
         self._windows: list[list[tuple[int, int]]] = []
-        self._graces = [(0, self.settings.grace_ms)]
+        self.predictors = read_predictors(self.settings.predictors)
+        self.had_predictors = bool(self.predictors)
+        self._settings, self._configured = [self.settings], [(0, 0)]
+        """All the settings there have been; and since when each, by its place, was in force."""
         self._columns: Columns | None = None
 
     def check(self, values: Sequence[bytes], arrivals_ms: Sequence[int]) -> CheckedPuts:
@@ -110,14 +114,16 @@ class Catalogue:
         return self.settings.changed(changes)
 
     def configure(self, settings: Settings, arrival_ms: int) -> None:
-        self._graces.append((arrival_ms, settings.grace_ms))
-        self.settings = settings
+        self._configured.append((arrival_ms, len(self._settings)))
+        self._settings.append(settings)
+        self.settings, self.predictors = settings, read_predictors(settings.predictors)
+        self.had_predictors |= bool(self.predictors)
         self.version += 1
         self.settings_version = self.version
 
     def rewind(self, now_ms: int) -> None:
         """Move the changes that a wild clock dated in the future to now."""
-        for history in (*self._windows, self._graces):
+        for history in (*self._windows, self._configured):
             history[:] = [(min(since_ms, now_ms), value) for since_ms, value in history]
         self._columns = None
 
@@ -128,7 +134,7 @@ class Catalogue:
     @property
     def configured_ms(self) -> list[int]:
         """When the shared settings changed."""
-        return [arrival_ms for arrival_ms, _ in self._graces[1:]]
+        return [arrival_ms for arrival_ms, _ in self._configured[1:]]
 
     def is_outbound(self, channel: str) -> bool:
         return channel in self.channels and self.channels[channel].direction == "outbound"
@@ -174,7 +180,14 @@ class Catalogue:
         return windows
 
     def graces_ms(self, arrivals_ms: Ints) -> Ints:
-        return _in_force(self._graces, arrivals_ms)
+        return np.array([settings.grace_ms for settings in self._settings])[
+            _in_force(self._configured, arrivals_ms)
+        ]
+
+    def predictors_at(self, arrivals_ms: Ints) -> list[Predictors]:
+        places = _in_force(self._configured, arrivals_ms).tolist()
+        by_place = {place: read_predictors(self._settings[place].predictors) for place in set(places)}
+        return list(map(by_place.__getitem__, places))
 
     def _apply(self, action: CheckedAction, arrival_ms: int) -> None:
         self.version += 1

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from engine.core.catalogue import contact_limits
 from engine.core.catalogue.contact_limits import ContactLimit
+from engine.core.catalogue.predictors import read_predictors
 from engine.core.messages import Duration, Share
 from engine.core.messages.times import duration_ms, duration_text
 from engine.errors import BadInput
@@ -36,6 +37,10 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     contact_limit: Annotated[
         str, Meta(description="Outbound contacts per customer and channel: none, 1/7d, or 1/7d,sms:2/30d")
     ] = "none"
+    predictors: Annotated[
+        str,
+        Meta(description="Attributes that are kept with decisions: none, age,segment, all, or all,-gender"),
+    ] = "none"
 
     @classmethod
     def first(cls, given: Mapping[str, object]) -> "Settings":
@@ -63,6 +68,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
             grace=duration_text(new.grace_ms),
             repeat_memory=duration_text(new.repeat_memory_ms),
             contact_limit=contact_limits.merged("none", new.contact_limit),
+            predictors=str(read_predictors(new.predictors)),
         )
 
     @property

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from engine.core.arrays import Ints, Rows, grown
 from engine.core.catalogue import Catalogue
-from engine.core.counting.intake import NO_GROUP, POSITIVE
+from engine.core.counting.events import NO_GROUP, POSITIVE
 
 BUCKETS = 64
 PERIODS = 64

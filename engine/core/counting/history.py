@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from engine.core.arrays import NEVER, Floats, Ints, Rows, grown
 from engine.core.catalogue import Catalogue
-from engine.core.counting.intake import NEGATIVE, POSITIVE
+from engine.core.counting.events import NEGATIVE, POSITIVE
 
 _FINEST_BITS = 3
 """The narrowest bucket is 8 ms."""
@@ -29,6 +29,22 @@ UPLOAD_MS = 3_600_000
 """Old events that arrive with shorter pauses than this belong to one upload."""
 DELAY_EDGES_MS = np.concatenate([[0.0, 1.0], 2.0 ** (np.arange(9, 117) / 3)])
 """Delays are counted between these: none at all, under 8 ms, then three bins a doubling up to 14 years."""
+
+
+_LAST_POSITIONS = np.array([1, 2, 3, 4, 5, 6, 8, 11, 16, 24, 40])
+"""Positions are counted in bands, which end at these. Band 0 is the top, and takes those that are not known."""
+_BAND_BITS = 4
+
+
+class Lower(NamedTuple):
+    """The part of a `Past` that stood below the top. Tables are bucket by pair of action and band."""
+
+    action: Ints
+    band: Ints
+    shown: Floats
+    positives: Floats
+    scores: Floats
+    scored_positives: Floats
 
 
 class Past(NamedTuple):
@@ -49,6 +65,7 @@ class Past(NamedTuple):
     arrived_ms: Ints
     lag_ms: Ints
     """By action, when its latest event that was already old arrived, and how old the oldest of that upload was."""
+    lower: Lower
 
 
 class History:
@@ -56,6 +73,9 @@ class History:
         self._first_ms: Ints = np.full(_BUCKETS, NEVER)
         self._last_ms: Ints = np.full(_BUCKETS, -1)
         self._sums: Floats = np.zeros((_BUCKETS, _PLAIN_KINDS, 0))
+        self._pairs: Ints = np.zeros(0, np.int64)
+        """Slot and band of each column of `_lower`. Only the pairs that have been seen take room."""
+        self._lower: Floats = np.zeros((_BUCKETS, _PLAIN_KINDS, 0))
         self._delays = np.zeros((len(DELAY_EDGES_MS) - 1, 0), np.int32)
         self._answered_ms: Ints = np.zeros(0, np.int64)
         self._uploads: Ints = np.zeros((2, 0), np.int64)
@@ -69,10 +89,10 @@ class History:
     def add(self, entries: Rows, catalogue: Catalogue, now_ms: int) -> None:
         """`now_ms` is when the entries arrived. It shapes only what is noted about uploads."""
         times_ms, slots = np.maximum(entries["time_ms"], 0), entries["slot"].astype(np.int64)
-        signs, scores = entries["sign"].astype(np.float64), entries["score"].astype(np.float64)
-        positive = np.flatnonzero(entries["standing"] == POSITIVE)
-        scored = np.isfinite(scores)
-        self._reserve(len(catalogue.actions), _ALL_KINDS if scored.any() else _PLAIN_KINDS)
+        signs, positive = entries["sign"], np.flatnonzero(entries["standing"] == POSITIVE)
+        self._reserve(
+            len(catalogue.actions), _ALL_KINDS if np.isfinite(entries["score"]).any() else _PLAIN_KINDS
+        )
         latest_ms = max(self.latest_ms, int(times_ms.max(initial=0)))
         if latest_ms > self.latest_ms:
             self._coarsen(latest_ms)
@@ -81,18 +101,20 @@ class History:
         np.maximum.at(self._last_ms, buckets, times_ms)
         np.add.at(self.revisions, slots, 1)
 
-        _, kinds, room = self._sums.shape
-        sums, cells = self._sums.reshape(-1), buckets * (kinds * room) + slots
-        np.add.at(sums, cells + _SHOWN * room, signs)
-        np.add.at(sums, cells + _TIMES * room, signs * times_ms)
-        np.add.at(sums, cells[positive] + _POSITIVES * room, signs[positive])
-        if scored.any():
-            np.add.at(sums, cells[scored] + _SCORES * room, signs[scored] * scores[scored])
-            np.add.at(sums, cells[positive] + _SCORED_POSITIVES * room, signs[positive] * scored[positive])
+        _add(self._sums, entries, buckets, slots, times_ms)
+        if len(lower := np.flatnonzero(entries["position"] > 1)):
+            columns = self._columns(
+                slots[lower] << _BAND_BITS | _LAST_POSITIONS.searchsorted(entries["position"][lower])
+            )
+            _add(self._lower, entries.take(lower), buckets[lower], columns, times_ms[lower])
         delays_ms = entries["delay_ms"][positive]
         np.maximum.at(self._answered_ms, slots[positive], times_ms[positive] + delays_ms.astype(np.int64))
         bins = bins_passed(delays_ms) - 1
-        np.add.at(self._delays.reshape(-1), bins * room + slots[positive], signs[positive].astype(np.int32))
+        np.add.at(
+            self._delays.reshape(-1),
+            bins * self._delays.shape[1] + slots[positive],
+            signs[positive].astype(np.int32),
+        )
         self._note_uploads(entries, now_ms)
 
     def of(self, slots: Ints) -> Past:
@@ -108,7 +130,16 @@ class History:
         delays = np.maximum(self._delays.take(slots, axis=1), 0.0)
         mean_ms = np.clip(times_ms / np.maximum(shown, 1), first_ms[:, None], last_ms[:, None])
         tables = mean_ms, shown, np.minimum(positives, shown), scores, scored_positives, delays
-        return Past(first_ms, last_ms, *tables, self._answered_ms[slots], *self._uploads[:, slots])
+        arrived_ms, lag_ms = self._uploads[:, slots]
+        return Past(
+            first_ms,
+            last_ms,
+            *tables,
+            self._answered_ms[slots],
+            arrived_ms,
+            lag_ms,
+            self._lower_of(slots, buckets),
+        )
 
     def dump(self) -> dict[str, NDArray[Any]]:
         used = self._used()
@@ -117,6 +148,8 @@ class History:
             "first_ms": self._first_ms[used],
             "last_ms": self._last_ms[used],
             "sums": self._sums[used, :, :actions],
+            "pairs": self._pairs,
+            "lower": self._lower[used, :, : len(self._pairs)],
             "delays": self._delays[:, :actions],
             "answered_ms": self._answered_ms[:actions],
             "uploads": self._uploads[:, :actions],
@@ -128,10 +161,28 @@ class History:
         self._first_ms, self._last_ms = np.full(_BUCKETS, NEVER), np.full(_BUCKETS, -1)
         self._sums = np.zeros((_BUCKETS, *sums.shape[1:]))
         self._first_ms[buckets], self._last_ms[buckets], self._sums[buckets] = first_ms, last_ms, sums
+        self._pairs = np.array(arrays["pairs"])
+        self._lower = np.zeros((_BUCKETS, *arrays["lower"].shape[1:]))
+        self._lower[buckets] = arrays["lower"]
         self._delays = np.array(arrays["delays"], order="C")
         self._answered_ms = np.array(arrays["answered_ms"])
-        self._uploads = np.array(arrays.get("uploads", np.zeros((2, sums.shape[2]), np.int64)))
+        self._uploads = np.array(arrays["uploads"])
         self.revisions = np.full(sums.shape[2], self.revisions.max(initial=0) + 1)
+
+    def _columns(self, pairs: Ints) -> Ints:
+        """Each pair's column of `_lower`, which grows to take new ones."""
+        self._pairs = np.append(self._pairs, np.setdiff1d(pairs, self._pairs))
+        self._lower = self._enlarged(self._lower, len(self._pairs), self._sums.shape[1])
+        order = np.argsort(self._pairs)
+        return order[self._pairs.searchsorted(pairs, sorter=order)]
+
+    def _lower_of(self, slots: Ints, buckets: Ints) -> Lower:
+        places = np.full(len(self.revisions), -1)
+        places[slots] = np.arange(len(slots))
+        columns = np.flatnonzero((actions := places[self._pairs >> _BAND_BITS]) >= 0)
+        sums = np.maximum(self._lower[:, :, columns][buckets].swapaxes(0, 1), 0)
+        shown, positives, _, *scored = grown(sums, _ALL_KINDS)
+        return Lower(actions[columns], self._pairs[columns] % (1 << _BAND_BITS), shown, positives, *scored)
 
     def _note_uploads(self, entries: Rows, now_ms: int) -> None:
         lags_ms = now_ms - entries["time_ms"] - entries["delay_ms"].astype(np.int64)
@@ -148,27 +199,48 @@ class History:
         return used
 
     def _reserve(self, actions: int, kinds: int) -> None:
-        _, old_kinds, old_room = self._sums.shape
-        if actions <= old_room and kinds <= old_kinds:
-            return
-        room = old_room if actions <= old_room else max(actions, old_room * 5 // 4)
-        sums, used = np.zeros((_BUCKETS, max(kinds, old_kinds), room)), self._used()
-        sums[used, :old_kinds, :old_room] = self._sums[used]
-        self._sums = sums
-        self._delays = np.pad(self._delays, ((0, 0), (0, room - old_room)))
-        self._answered_ms = np.pad(self._answered_ms, (0, room - old_room))
-        self._uploads = np.pad(self._uploads, ((0, 0), (0, room - old_room)))
-        self.revisions = np.pad(self.revisions, (0, room - old_room))
+        self._sums = self._enlarged(self._sums, actions, kinds)
+        if more := self._sums.shape[2] - len(self.revisions):
+            self._delays = np.pad(self._delays, ((0, 0), (0, more)))
+            self._uploads = np.pad(self._uploads, ((0, 0), (0, more)))
+            self._answered_ms, self.revisions = (
+                np.pad(self._answered_ms, (0, more)),
+                np.pad(self.revisions, (0, more)),
+            )
+
+    def _enlarged(self, old: Floats, columns: int, kinds: int) -> Floats:
+        """Only the buckets in use are written, so the others take no memory."""
+        _, old_kinds, old_room = old.shape
+        if columns <= old_room and kinds <= old_kinds:
+            return old
+        room = old_room if columns <= old_room else max(columns, old_room * 5 // 4)
+        new, used = np.zeros((_BUCKETS, max(kinds, old_kinds), room)), self._used()
+        new[used, :old_kinds, :old_room] = old[used]
+        return new
 
     def _coarsen(self, latest_ms: int) -> None:
         # Oldest first, so that a bucket has left its place before a newer one moves in.
         used = self._used()
         for old, new in zip(used, _buckets(self._first_ms[used], latest_ms).tolist(), strict=True):
             if new != old:
-                self._sums[new] += self._sums[old]
+                for sums in (self._sums, self._lower):
+                    sums[new], sums[old] = sums[new] + sums[old], 0
                 self._first_ms[new] = min(self._first_ms[new], self._first_ms[old])
                 self._last_ms[new] = self._last_ms[old]
-                self._sums[old], self._first_ms[old], self._last_ms[old] = 0, NEVER, -1
+                self._first_ms[old], self._last_ms[old] = NEVER, -1
+
+
+def _add(table: Floats, entries: Rows, buckets: Ints, columns: Ints, times_ms: Ints) -> None:
+    _, kinds, room = table.shape
+    sums, cells = table.reshape(-1), buckets * (kinds * room) + columns
+    signs, scores = entries["sign"].astype(np.float64), entries["score"].astype(np.float64)
+    positive, scored = np.flatnonzero(entries["standing"] == POSITIVE), np.isfinite(scores)
+    np.add.at(sums, cells + _SHOWN * room, signs)
+    np.add.at(sums, cells + _TIMES * room, signs * times_ms)
+    np.add.at(sums, cells[positive] + _POSITIVES * room, signs[positive])
+    if scored.any():
+        np.add.at(sums, cells[scored] + _SCORES * room, signs[scored] * scores[scored])
+        np.add.at(sums, cells[positive] + _SCORED_POSITIVES * room, signs[positive] * scored[positive])
 
 
 def bins_passed(ages_ms: Floats | Ints, *, wholly: bool = False) -> Ints:

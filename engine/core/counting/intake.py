@@ -7,8 +7,18 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from engine.core.arrays import Floats, Hashes, Ints, Mask, Rows, hashes, paired
+from engine.core.arrays import Hashes, Ints, Mask, Rows, filled, hashes
 from engine.core.catalogue import Catalogue
+from engine.core.counting.events import (
+    BLANK_ROW,
+    ID_SEED,
+    IMPRESSION,
+    TIMED_IMPRESSION,
+    Events,
+    fingerprinted,
+    identify,
+    stamp,
+)
 from engine.core.messages import GROUPS, OUTCOMES, Id, Impression, Response, codec, limits
 from engine.core.messages.refusals import Refusal, Refused
 from engine.core.messages.times import USUAL_MS, epoch_ms, event_time_ms
@@ -16,101 +26,95 @@ from engine.core.messages.times import USUAL_MS, epoch_ms, event_time_ms
 Kind = Literal["impressions", "responses"]
 KINDS: tuple[Kind, Kind] = ("impressions", "responses")
 
-POSITIVE, NEGATIVE, IMPRESSION, TIMED_IMPRESSION = 0, 1, 2, 3
-"""The kinds of row. An impression is timed if it has a `time` of its own, and not that of its arrival."""
-MODEL, CONTROL, NO_GROUP = 0, 1, 2
-NO_SCORE = np.inf
-
-ROW = np.dtype(
-    [
-        ("id", "<u8", 2),
-        ("time_ms", "<i8"),
-        ("arrival_ms", "<i8"),
-        ("window_ms", "<i8"),
-        ("forget_ms", "<i8"),
-        ("slot", "<u4"),
-        ("score", "<f4"),
-        ("customer", "<u2"),  # 16 bits of the customer's hash
-        ("kind", "u1"),
-        ("group", "u1"),
-    ]
-)
+SOURCES = (*KINDS, "offers")
+"""The topics that the ledger's events come from."""
 
 _CHUNK = 2_500
 """Events decoded at a time: few enough to stay in the processor's cache."""
-_SEED = 2
 
 
-class Events(NamedTuple):
+class Checked(NamedTuple):
     """The good events of a batch, each one's place in it, and the refused rest."""
 
-    rows: Rows
+    events: Events
     items: Ints
     refusals: list[Refusal]
 
 
-def read_events(kind: Kind, values: Sequence[bytes], arrivals_ms: ArrayLike, catalogue: Catalogue) -> Events:
+def read_events(kind: Kind, values: Sequence[bytes], arrivals_ms: ArrayLike, catalogue: Catalogue) -> Checked:
     """`arrivals_ms` has one time for each value, or one for all."""
-    times_ms = np.broadcast_to(np.asarray(arrivals_ms, np.int64), len(values))
-    starts = range(0, len(values) or 1, _CHUNK)
+    times_ms, starts = np.full(len(values), arrivals_ms, np.int64), range(0, len(values) or 1, _CHUNK)
     parts = [_read(kind, values[at : at + _CHUNK], times_ms[at : at + _CHUNK], catalogue) for at in starts]
     if len(parts) == 1:
         return parts[0]
     placed = list(zip(starts, parts, strict=True))
-    return Events(
-        np.frombuffer(b"".join([part.rows.data for part in parts]), ROW),
+    return Checked(
+        Events.joined([part.events for part in parts]),
         np.concatenate([at + part.items for at, part in placed]),
         [refusal._replace(item=at + refusal.item) for at, part in placed for refusal in part.refusals],
     )
 
 
-def _read(kind: Kind, values: Sequence[bytes], arrivals_ms: Ints, catalogue: Catalogue) -> Events:
+def _read(kind: Kind, values: Sequence[bytes], arrivals_ms: Ints, catalogue: Catalogue) -> Checked:
     decoded: codec.Decoded[Any] = codec.decode(Impression if kind == "impressions" else Response, values)
-    events, refused = decoded.messages, dict[int, Refused]()
-    items = np.array(decoded.items, np.int64) if decoded.refusals else np.arange(len(events))
-    arrivals_ms = arrivals_ms[items]
+    messages, refused = decoded.messages, dict[int, Refused]()
+    items = np.array(decoded.items, np.int64) if decoded.refusals else np.arange(len(messages))
+    arrivals_ms, rows = arrivals_ms[items], filled(BLANK_ROW, len(messages))
+    events = Events(rows, {})
 
-    rows = np.empty(len(events), ROW)
-    slots = _slots([event.action_id for event in events], catalogue, refused)
-    rows["time_ms"], timed = _times_ms([event.time for event in events], arrivals_ms, refused)
-    rows["arrival_ms"] = arrivals_ms
+    rows["slot"] = _slots([message.action_id for message in messages], catalogue, refused)
+    rows["time_ms"], timed = _times_ms([message.time for message in messages], arrivals_ms, refused)
     if kind == "impressions":
         rows["kind"] = np.where(timed, TIMED_IMPRESSION, IMPRESSION)
-        rows["group"] = _codes([event.group for event in events], GROUPS, "group", refused)
-        rows["score"] = _scores([event.score for event in events])
+        _read_impressions(messages, events, arrivals_ms, catalogue, refused)
     else:
-        rows["kind"] = _codes([event.outcome for event in events], OUTCOMES, "outcome", refused)
-        rows["group"], rows["score"] = NO_GROUP, NO_SCORE
-    customers = _hashes([event.customer_id for event in events], "customer_id", refused)
-    rows["customer"] = customers[:, 0] >> np.uint64(48)
-    ids = paired(_hashes([event.request_id for event in events], "request_id", refused), customers)
+        rows["kind"] = _codes([message.outcome for message in messages], OUTCOMES, "outcome", refused)
+        _fill(rows, "value", [message.value for message in messages])
+    customers = _hashes([message.customer_id for message in messages], "customer_id", refused)
+    requests = _hashes([message.request_id for message in messages], "request_id", refused)
 
     refusals = decoded.refusals + [cause.at(int(items[row])) for row, cause in refused.items()]
     if refused:
         good = np.delete(np.arange(len(rows)), list(refused))
-        rows, ids = rows[good], ids[good]
-        items, slots, arrivals_ms = items[good], slots[good], arrivals_ms[good]
-    rows["slot"] = slots
-    rows["id"] = ids + catalogue.columns.hash.take(slots, axis=0)
+        events, items, arrivals_ms = events.at(good), items[good], arrivals_ms[good]
+        requests, customers = requests[good], customers[good]
+    identify(events.rows, requests, customers, catalogue)
     # A response does not know its impression's window, so it is remembered for the longest that this can be.
-    rows["window_ms"] = windows_ms = catalogue.windows_ms(slots, arrivals_ms, longest=kind == "responses")
-    rows["forget_ms"] = (
-        np.maximum(arrivals_ms, rows["time_ms"]) + windows_ms + catalogue.graces_ms(arrivals_ms)
-    )
-    return Events(rows, items, refusals)
+    stamp(events.rows, arrivals_ms, catalogue, longest=kind == "responses")
+    return Checked(events, items, refusals)
+
+
+def _read_impressions(
+    messages: list[Impression],
+    events: Events,
+    arrivals_ms: Ints,
+    catalogue: Catalogue,
+    refused: dict[int, Refused],
+) -> None:
+    events.rows["group"] = _codes([message.group for message in messages], GROUPS, "group", refused)
+    _fill(events.rows, "score", [message.score for message in messages])
+    _fill(events.rows, "position", [message.position for message in messages])
+    if catalogue.had_predictors:
+        keys = events.rows["predictors"]
+        for row, (message, named) in enumerate(
+            zip(messages, catalogue.predictors_at(arrivals_ms), strict=True)
+        ):
+            if message.attributes and (own := named.of(message.attributes)):
+                key, text = fingerprinted(own, message.request_id, message.customer_id, message.action_id)
+                keys[row], events.predictors[key] = key, text
 
 
 def _hashes(ids: list[Id], field: str, refused: dict[int, Refused]) -> Hashes:
     # Only an integer can still be too long, and only ids that are integers fail to hash.
     with suppress(TypeError):
-        return hashes(ids, _SEED)  # type: ignore[arg-type]
+        return hashes(ids, ID_SEED)  # type: ignore[arg-type]
     texts = [""] * len(ids)
     for row, name in enumerate(ids):
         try:
             texts[row] = codec.id_text(name, field)
         except Refused as cause:
             refused[row] = cause
-    return hashes(texts, _SEED)
+    return hashes(texts, ID_SEED)
 
 
 def _slots(action_ids: list[Id], catalogue: Catalogue, refused: dict[int, Refused]) -> Ints:
@@ -154,7 +158,7 @@ def _codes(texts: list[str | None], words: tuple[str, ...], field: str, refused:
     return np.fromiter(map(codes.__getitem__, texts), np.int64, len(texts))
 
 
-def _scores(scores: list[float | None]) -> Floats | float:
-    if scores.count(None) == len(scores):
-        return NO_SCORE
-    return np.fmin(np.array(scores, np.float64), NO_SCORE)
+def _fill(rows: Rows, field: str, numbers: Sequence[float | None]) -> None:
+    """Where a number is absent, the field stays blank."""
+    if numbers.count(None) < len(numbers):
+        rows[field] = np.fmin(np.array(numbers, np.float64), rows[field])

@@ -1,99 +1,124 @@
-"""Joins responses to impressions and drops repeats.
+"""Joins each impression to its responses and its decision, and drops repeats.
 
-An id's state merges by minimum, so neither order nor repeats nor batching can change it. For each id that
-changed, the ledger posts *entries*: one that takes back the old state and one that adds the new.
+The store holds, each under a key of its own:
+- The state of each id that has had an impression or a response.
+- The offers that wait for their impression. Under the id's own key, they would start its memory too early.
+- Each request's predictors.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from engine.core.arrays import NEVER, Hashes, Ints, Rows, as_bytes, rounded_up
-from engine.core.counting.intake import IMPRESSION, NEGATIVE, NO_GROUP, NO_SCORE, POSITIVE, TIMED_IMPRESSION
-from engine.core.store import Store, Writes
+from engine.core.counting import states
+from engine.core.counting.entries import entries_of, examples_of
+from engine.core.counting.events import NO_PREDICTORS, OFFER, Events
+from engine.core.store import KEPT, Changes, Store, Writes
 
-STATE = np.dtype(
-    [
-        ("time_ms", "<i8"),
-        ("arrival_ms", "<i8"),
-        ("window_ms", "<i8"),
-        ("positive_ms", "<i8"),
-        ("score", "<f4"),
-        ("group", "u1"),
-        ("flags", "u1"),
-    ]
-)
-_NO_NEGATIVE, _TIMED = np.uint8(1), np.uint8(2)
-"""An id's flags: no negative response has come; an impression gave its own time."""
-_UNSEEN = np.array([(NEVER, NEVER, NEVER, NEVER, NO_SCORE, NO_GROUP, _NO_NEGATIVE)], STATE).tobytes()
+_WAITING = np.array([0, 1], np.uint64)
+"""Turns an id into the key of its waiting offer, which is its neighbour in a sorted store."""
+_SUMMARY = b"\xfe" * 16
 
-UNANSWERED, ORPHAN = 2, 3
-"""With `POSITIVE` and `NEGATIVE`, the values of an entry's `standing`."""
-LATE, EARLY = 1, 2
-"""The values of an entry's `mistimed`: its positive came after the window, or long before the impression."""
-EARLY_MS = 2 * 86_400_000
-"""A wrong time zone, or a date without a time, can put a real positive up to this long before its impression."""
 
-ENTRY = np.dtype(
-    [
-        ("time_ms", "<i8"),  # of the impression, and never after its arrival
-        ("closes_ms", "<i8"),  # the window's end, rounded up
-        ("delay_ms", "<f4"),  # from the impression to its positive; 0 in any other standing
-        ("score", "<f4"),  # `NO_SCORE` if the impression had none
-        ("slot", "<u4"),
-        ("customer", "<u2"),
-        ("group", "u1"),
-        ("standing", "u1"),  # an orphan has no impression: only its slot and sign mean anything
-        ("mistimed", "u1"),
-        ("sign", "i1"),
-    ]
-)
+class Summary(msgspec.Struct, array_like=True, frozen=True):
+    """What the store holds besides states. While no offer can be waiting, none is looked for."""
+
+    offers_until_ms: int = -1
+    predictor_bytes: int = 0
+    """The mean size of the latest predictors."""
+
+    @classmethod
+    def of(cls, store: Store) -> "Summary":
+        [value] = store.get([_SUMMARY])
+        return msgspec.msgpack.decode(value, type=cls) if value else cls()
 
 
 class Posting(NamedTuple):
     entries: Rows
+    examples: Rows
     writes: Writes
     repeats: int
-    """Rows of a kind that their id already had."""
+    """Impressions and responses of a kind that their id already had."""
+    needed_until_ms: int
+    """Until then, rebuilding the store needs these events."""
 
 
-def post(rows: Rows, store: Store) -> Posting:
-    """What a batch of rows changes. The caller stores the writes before it posts another batch."""
+def post(events: Events, store: Store) -> Posting:
+    """What a batch of events changes. The caller stores the writes before it posts another batch."""
+    rows, summary, changes = events.rows, Summary.of(store), Changes()
     first, owner = _distinct(rows["id"])
-    samples = rows.take(first)
+    samples, is_offer = rows.take(first), rows["kind"] == OFFER
     ids = np.ascontiguousarray(samples["id"])
     keys = as_bytes(ids)
-    old = np.frombuffer(b"".join([value or _UNSEEN for value in store.get(keys)]), STATE)
-    new = _merged(old, rows, owner)
+    old = states.read(store.get(keys), states.UNSEEN)
+    new = old.copy()
 
-    changed = np.flatnonzero(old.view(f"V{STATE.itemsize}") != new.view(f"V{STATE.itemsize}"))
-    had = _kinds(old)
-    known = had > 0
-    replaced, fresh = changed[known[changed]], np.flatnonzero(~known)
-    changed_states = new.take(changed)
-    entries = np.empty(len(replaced) + len(changed), ENTRY)
-    _fill(entries[: len(replaced)], old.take(replaced), samples.take(replaced), -1)
-    _fill(entries[len(replaced) :], changed_states, samples.take(changed), 1)
+    undecided = np.zeros(0, np.int64)
+    if is_offer.any() or summary.offers_until_ms >= rows["arrival_ms"].min(initial=NEVER):
+        undecided = np.flatnonzero(old["decided"]["time_ms"] == NEVER)
+        new["decided"][undecided] = states.read(
+            store.get(as_bytes(ids[undecided] ^ _WAITING)), states.UNDECIDED
+        )
+    waited = new["decided"][undecided]
+    states.merge(new, rows, owner)
 
-    forget_ms = np.zeros(len(ids), np.int64)
-    np.maximum.at(forget_ms, owner, rounded_up(rows["forget_ms"], rows["forget_ms"] - rows["arrival_ms"]))
-    if len(changed) < len(keys):
-        keys = as_bytes(ids.take(changed, axis=0))
-    writes = Writes(keys, as_bytes(changed_states), ids.take(fresh, axis=0), forget_ms[fresh])
-    return Posting(entries, writes, len(rows) - int(_kinds(new).sum() - had.sum()))
+    span_ms = rows["forget_ms"] - rows["arrival_ms"]
+    forget_ms = np.zeros((2, len(ids)), np.int64)  # of states, and of offers
+    np.maximum.at(forget_ms.reshape(-1), is_offer * len(ids) + owner, rounded_up(rows["forget_ms"], span_ms))
+    unshown = new["time_ms"][undecided] == NEVER
+    waiting = undecided[unshown & (new["decided"][undecided] != waited)]
+    changes.put(ids[waiting] ^ _WAITING, as_bytes(new["decided"][waiting]), forget_ms[1, waiting])
+    new["decided"][undecided[unshown]] = states.UNDECIDED
+
+    changed, had = (
+        np.flatnonzero(old.view(f"V{old.itemsize}") != new.view(f"V{new.itemsize}")),
+        states.kinds(old),
+    )
+    known, changed_states = had[changed] > 0, new.take(changed)
+    changes.put(
+        ids.take(changed, axis=0), states.packed(changed_states), np.where(known, KEPT, forget_ms[0, changed])
+    )
+
+    # An impression may come as its decision's memory ends, and is then remembered for as long again.
+    lasting = np.flatnonzero(is_offer | (rows["predictors"] != NO_PREDICTORS))
+    until_ms = rounded_up(rows["forget_ms"][lasting] + span_ms[lasting], span_ms[lasting])
+    if len(lasting):
+        _keep_predictors(events.at(lasting), until_ms, summary, changes)
+
+    posted = np.concatenate([changed[known], changed])
+    both, samples = np.concatenate([old.take(changed[known]), changed_states]), samples.take(posted)
+    entries = entries_of(both, samples, np.repeat([-1, 1], [len(posted) - len(changed), len(changed)]))
+    repeats = np.count_nonzero(~is_offer) - int(states.kinds(new).sum() - had.sum())
+    needed_until_ms = int(max(forget_ms.max(initial=0), until_ms.max(initial=0)))
+    return Posting(
+        entries, examples_of(both, samples, entries), changes.writes(), int(repeats), needed_until_ms
+    )
 
 
-def mistimed(delay_ms: Any, window_ms: Any) -> tuple[Any, Any]:
-    """Whether a positive is early, and whether it is late: for arrays, and for an import's SQL expressions."""
-    return (delay_ms < -window_ms) & (delay_ms < -EARLY_MS), delay_ms > window_ms
+def with_predictors(examples: Rows, events: Events, store: Store) -> Events:
+    """The examples with their predictors, from the events just posted or from the store."""
+    keys = np.column_stack([examples["predictors"].ravel(), examples["customer"].repeat(2)])
+    keys = keys[keys[:, 0] != NO_PREDICTORS]
+    found = zip(keys[:, 0].tolist(), store.get(as_bytes(keys)), strict=True)
+    return Events(
+        examples, {key: text for key, stored in found if (text := stored or events.predictors.get(key))}
+    )
 
 
-def _kinds(states: Rows) -> Ints:
-    """How many of the three kinds of event each id has had."""
-    kinds: Ints = (states["time_ms"] != NEVER).astype(np.int64)
-    kinds += states["positive_ms"] != NEVER
-    kinds += states["flags"] & _NO_NEGATIVE == 0
-    return kinds
+def _keep_predictors(events: Events, until_ms: Ints, summary: Summary, changes: Changes) -> None:
+    rows, predictors = events
+    longest_first = np.argsort(-until_ms)
+    named, first = np.unique(rows["predictors"][longest_first], return_index=True)
+    kept = longest_first[first[named != NO_PREDICTORS]]
+    texts = [predictors[key] for key in rows["predictors"][kept].tolist()]
+    changes.put(np.column_stack([rows["predictors"][kept], rows["customer"][kept]]), texts, until_ms[kept])
+    offers_until_ms = int(rows["forget_ms"][rows["kind"] == OFFER].max(initial=summary.offers_until_ms))
+    summary = Summary(
+        offers_until_ms, sum(map(len, texts)) // len(texts) if texts else summary.predictor_bytes
+    )
+    changes.add({_SUMMARY: msgspec.msgpack.encode(summary)})
 
 
 def _distinct(ids: Hashes) -> tuple[Ints, Ints]:
@@ -109,46 +134,3 @@ def _distinct(ids: Hashes) -> tuple[Ints, Ints]:
     owner = np.empty(len(ids), np.int64)
     owner[order] = np.cumsum(starts) - 1
     return order[starts], owner
-
-
-def _merged(old: Rows, rows: Rows, owner: Ints) -> Rows:
-    new = old.copy()
-
-    def lower(field: str, which: Ints, source: str) -> None:
-        column = np.array(new[field])
-        np.minimum.at(column, owner[which], rows[source][which])
-        new[field] = column
-
-    kind = np.array(rows["kind"])
-    shown = np.flatnonzero(kind >= IMPRESSION)
-    for field in ("time_ms", "arrival_ms", "score", "group"):
-        lower(field, shown, field)
-    # The window is that of the impression that arrived first: a later repeat cannot shorten it.
-    new["window_ms"][new["arrival_ms"] != old["arrival_ms"]] = NEVER
-    lower("window_ms", shown[rows["arrival_ms"][shown] == new["arrival_ms"][owner[shown]]], "window_ms")
-    lower("positive_ms", np.flatnonzero(kind == POSITIVE), "time_ms")
-    new["flags"][owner[kind == NEGATIVE]] &= ~_NO_NEGATIVE
-    new["flags"][owner[kind == TIMED_IMPRESSION]] |= _TIMED
-    return new
-
-
-def _fill(entries: Rows, states: Rows, samples: Rows, sign: int) -> None:
-    shown = states["time_ms"] != NEVER
-    time_ms, window_ms = states["time_ms"] * shown, states["window_ms"] * shown
-    delay_ms = states["positive_ms"] - time_ms
-    early, late = mistimed(delay_ms, window_ms)
-    early &= states["flags"] & _TIMED > 0
-    positive = shown & ~late & ~early
-    standing = np.where(states["flags"] & _NO_NEGATIVE, UNANSWERED, NEGATIVE)
-    standing[positive] = POSITIVE
-    standing[~shown] = ORPHAN
-    entries["time_ms"] = np.minimum(time_ms, states["arrival_ms"])
-    entries["closes_ms"] = rounded_up(time_ms + window_ms, window_ms)
-    entries["delay_ms"] = np.maximum(delay_ms, 0) * positive
-    entries["standing"] = standing
-    entries["mistimed"] = (shown & ~positive & (states["positive_ms"] != NEVER)) * np.where(
-        early, EARLY, LATE
-    )
-    entries["score"], entries["group"] = states["score"], states["group"]
-    entries["slot"], entries["customer"] = samples["slot"], samples["customer"]
-    entries["sign"] = sign

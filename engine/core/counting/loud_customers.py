@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from engine.core.arrays import Mask, Rows, grown
 from engine.core.catalogue import Catalogue
-from engine.core.counting.intake import POSITIVE
+from engine.core.counting.events import POSITIVE
 
 _BUCKET_BITS = 9
 _BUCKETS = 1 << _BUCKET_BITS
@@ -61,5 +61,4 @@ class LoudCustomers:
         return {"counts": self._counts, "anonymous": self._anonymous}
 
     def load(self, arrays: dict[str, NDArray[Any]]) -> None:
-        if arrays:  # format 1 has none
-            self._counts, self._anonymous = arrays["counts"], arrays["anonymous"]
+        self._counts, self._anonymous = arrays["counts"], arrays["anonymous"]

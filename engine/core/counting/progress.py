@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from engine.core.arrays import rounded_up
-from engine.core.counting.intake import KINDS
+from engine.core.counting.intake import SOURCES
 
 
 class Mark(Struct, array_like=True, frozen=True):
@@ -41,7 +41,7 @@ class Progress(Struct, array_like=True):
     def watermark_ms(self) -> int:
         """The time that the slowest partition has reached; 0 while any has not been heard from."""
         times_ms = []
-        for topic in KINDS:
+        for topic in SOURCES:
             marks = self.marks.get(topic, {}).values()
             if len(marks) < max((mark.partitions for mark in marks), default=1):
                 return 0

@@ -1,16 +1,15 @@
 """The sum of the ledger's entries: all that the engine has learned."""
 
-import io
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.core.arrays import Ints, Rows, grown
+from engine.core.arrays import Ints, Rows, grown, packed, unpacked
 from engine.core.catalogue import Catalogue
 from engine.core.counting.cohorts import Cohorts
+from engine.core.counting.entries import EARLY, LATE, ORPHAN, UNANSWERED
+from engine.core.counting.events import NEGATIVE, POSITIVE
 from engine.core.counting.history import History
-from engine.core.counting.intake import NEGATIVE, POSITIVE
-from engine.core.counting.ledger import EARLY, LATE, ORPHAN, UNANSWERED
 from engine.core.counting.loud_customers import LoudCustomers
 from engine.core.counting.pending import Pending
 from engine.core.counting.unlearned import Responses
@@ -89,15 +88,15 @@ class Tally:
         arrays: dict[str, Any] = {"sums": self._sums}
         for name, part in self._parts().items():
             arrays |= {f"{name}.{key}": array for key, array in part.dump().items()}
-        packed = io.BytesIO()
-        np.savez(packed, allow_pickle=False, **arrays)
-        return packed.getvalue()
+        return packed(arrays)
 
-    def load(self, packed: bytes) -> None:
-        with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
-            self._sums = grown(arrays["sums"].T, _COLUMNS).T.copy()  # format 1 has no early positives
-            for name, part in self._parts().items():
-                part.load({key[len(name) + 1 :]: arrays[key] for key in arrays if key.startswith(f"{name}.")})
+    def load(self, dumped: bytes) -> None:
+        arrays = unpacked(dumped)
+        self._sums = arrays["sums"]
+        for name, part in self._parts().items():
+            part.load(
+                {key[len(name) + 1 :]: own for key, own in arrays.items() if key.startswith(f"{name}.")}
+            )
 
     def _parts(self) -> dict[str, Pending | History | Cohorts | LoudCustomers]:
         return {

@@ -23,6 +23,7 @@ class Arbitration:
         self._snapshot, self._screening, self._rng = snapshot, screening, snapshot.rng
         self._limits = np.array([request.limit or 1 for request in requests])
         self._scores = _scores(snapshot, requests)
+        self._chances: Floats | None = None
 
     def winners(self, *, control: bool, explain: bool) -> Draws:
         """Each request's chosen actions with their draws, by request and then in the order offered."""
@@ -43,7 +44,14 @@ class Arbitration:
         metadata = map(snapshot.metadata.__getitem__, columns)
         priorities = winners.values * snapshot.worth[winners.columns]
         numbers = propensities.tolist(), winners.values.tolist(), priorities.tolist()
-        return list(map(Offer, names, *numbers, scores, metadata))
+        offers = list(map(Offer, names, *numbers, scores, metadata))
+        if self._chances is not None:
+            firsts = np.flatnonzero(np.diff(winners.rows, prepend=-1))
+            for place, chance in zip(
+                firsts.tolist(), self._chances[winners.rows[firsts]].tolist(), strict=True
+            ):
+                offers[place].probability = chance
+        return offers
 
     def _by_priority(self, tested: Draws | None) -> Draws:
         snapshot, undrawn, draws = self._snapshot, self._screening.allowed, NO_DRAWS
@@ -63,6 +71,8 @@ class Arbitration:
         tested = self._tested() if self._snapshot.any_minimum else NO_DRAWS
         snapshot, allowed = self._snapshot, self._screening.allowed
         choices = Choices(allowed, snapshot.alpha, snapshot.beta, snapshot.worth, self._scores)
+        if not snapshot.any_minimum:  # or the chance would depend on the draws too
+            self._chances = policy.chance_of_first(choices)
         keys = policy.ranking(choices, snapshot.settings, self._rng) * allowed
         most = int(self._limits.max())
         if most == 1:

@@ -86,6 +86,9 @@ class Decider:
             for start in range(0, len(items), channel.chunk_rows):
                 chunk = items[start : start + channel.chunk_rows]
                 channel.fill([requests[i] for i in chunk], [decisions[i] for i in chunk], spent)
+        if predictors := self.catalogue.predictors:
+            for request, decision in zip(requests, decisions, strict=True):
+                decision.attributes = predictors.of(request.attributes) if decision.actions else None
         return decisions
 
     def _refresh(self) -> None:

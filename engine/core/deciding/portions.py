@@ -6,8 +6,8 @@ from functools import cache
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from engine.core.arrays import cut
 from engine.core.catalogue import Catalogue
 from engine.core.messages import CheckedRequest
 
@@ -44,10 +44,3 @@ def by_route(requests: Sequence[CheckedRequest], route: Callable[[str], K]) -> d
 def picked(values: list[K], items: Sequence[int]) -> list[K]:
     """The values at some ascending places."""
     return values if len(items) == len(values) else [values[item] for item in items]
-
-
-def cut(sizes: ArrayLike, most: int) -> Iterator[slice]:
-    """Stretches that pass `most` by less than one of their items."""
-    ends = np.cumsum(sizes)
-    cuts = (np.flatnonzero(np.diff(ends // most)) + 1).tolist()
-    return map(slice, [0, *cuts], [*cuts, len(ends)])

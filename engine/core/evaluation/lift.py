@@ -30,7 +30,7 @@ _DETAILS: dict[Verdict, str] = {
     "unclear": "Too early to tell which is better: the interval includes zero.",
     "too_early": "Too early to tell: a group has too few customers or positives in the time that both ran.",
     "no_control": "No impression is in the control group: set `control_share` above 0.",
-    "no_group": "The impressions do not carry `group`: copy it from each decision.",
+    "no_group": "No impression has a group: set `control_share` above 0. Those without a decision need `group`.",
     "no_impressions": "No impressions yet.",
 }
 
@@ -72,7 +72,7 @@ def _lift(channel: str, counts: Ints, ungrouped: int) -> Lift:
 
     def said(verdict: Verdict) -> Lift:
         left_out = ungrouped and verdict != "no_group"
-        note = f" {ungrouped:,} impressions do not carry `group` and are left out." if left_out else ""
+        note = f" {ungrouped:,} impressions have no group and are left out." if left_out else ""
         return Lift(channel, verdict, _DETAILS[verdict] + note, model, control, ungrouped)
 
     if not model.impressions and not control.impressions:

@@ -10,8 +10,8 @@ import numpy as np
 from engine.core.arrays import Floats, Ints, Rows
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.settings import Settings
-from engine.core.counting.intake import NEGATIVE, NO_GROUP, NO_SCORE, POSITIVE
-from engine.core.counting.ledger import ENTRY
+from engine.core.counting.entries import ENTRY
+from engine.core.counting.events import NEGATIVE, NO_GROUP, NO_NUMBER, POSITIVE
 from engine.core.learning.learner import Learner
 from engine.core.learning.policies import POLICIES, Choices
 from engine.core.messages import Action, codec
@@ -62,7 +62,7 @@ def replay(
 def _entries(time_ms: int, positives: Ints, negatives: Ints) -> Rows:
     entries = np.zeros(2 * len(positives), _WEIGHED)
     entries["time_ms"], entries["closes_ms"] = time_ms, time_ms + _STEP_MS
-    entries["score"], entries["group"] = NO_SCORE, NO_GROUP
+    entries["score"], entries["group"] = NO_NUMBER, NO_GROUP
     entries["slot"] = np.tile(np.arange(len(positives)), 2)
     entries["standing"] = np.repeat([POSITIVE, NEGATIVE], len(positives))
     entries["sign"] = np.concatenate([positives, negatives])

@@ -1,11 +1,13 @@
 """The `adaptive` policy: Thompson sampling from a Beta that allows for delay, new actions and drift.
 
-`ripeness` turns impressions into trials, `prior` pools a prior over the channel, and `drift`
+`positions` and `ripeness` turn impressions into trials, `prior` pools a prior over the channel, and `drift`
 gives a posterior for each present rate. The Beta to draw from is narrower than that, since plain Thompson sampling
 explores more than pays (Chapelle and Li 2011), and is then widened by what there is to gain if the rate is much
 better than it seems.
 Counts are modelled as Poisson, and divided by 1 - rate so that their variance is the binomial's.
 """
+
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtr
@@ -15,6 +17,7 @@ from engine.core.counting.history import Past
 from engine.core.learning.channels import Channels
 from engine.core.learning.drift import Mixture, Priors, follow
 from engine.core.learning.estimates import Estimates, Observations, bounded, counted
+from engine.core.learning.positions import AtTop, at_top
 from engine.core.learning.prior import Gamma, pooled, vaguer, with_own
 from engine.core.learning.steps import Steps
 
@@ -33,23 +36,26 @@ _EDGE = 1e-9
 
 
 def estimates(seen: Observations) -> Estimates:
-    past, channels = seen.past, seen.channels
+    top = at_top(seen.past, seen.channels)
+    seen, past, channels = replace(seen, past=top.past), top.past, seen.channels
     ripe = seen.ripe.given_prior(past, seen.prior, seen.counts.unanswered)
-    adapted = _adapted(past, ripe.trials, seen.steps, seen.prior, channels)
+    adapted = _adapted(top, ripe.trials, seen.steps, seen.prior, channels)
     # Until a channel has been shown, there is nothing to adapt to.
     new = Estimates(*np.where(channels.total(past.shown.sum(axis=0)) > 0, adapted, counted(seen)))
     return bounded(new, (past.shown - ripe.trials).sum(axis=0), seen, ripe)
 
 
-def _adapted(past: Past, trials: Floats, steps: Steps, own: Gamma, channels: Channels) -> Estimates:
+def _adapted(top: AtTop, trials: Floats, steps: Steps, own: Gamma, channels: Channels) -> Estimates:
     """`trials` is bucket by action, and `own` is each action's prior, as put."""
+    past = top.past
     positives, ripened, shown = past.positives.sum(axis=0), trials.sum(axis=0), past.shown.sum(axis=0)
     usual = pooled(positives + own.positives, ripened + own.trials, channels)
     start, usual_rate = with_own(own, usual), usual.positives / usual.trials
     plain = (positives + start.positives) / (ripened + start.trials)
     noise = np.maximum(1 - plain, 0.05)
     priors = start, vaguer(usual, 0.2, odds=1.45), vaguer(usual, 0.075)
-    seen = Gamma(steps.sum(past.positives) / noise, steps.sum(trials) / noise)
+    blur = noise + top.matters * top.doubt * positives  # counts from an ill-known position are worth less
+    seen = Gamma(steps.sum(past.positives) / blur, steps.sum(trials) / blur)
     posterior = follow(
         steps.sum(past.shown), seen, Priors(*(Gamma(*np.divide(p, noise)) for p in priors)), channels
     )
@@ -61,6 +67,8 @@ def _adapted(past: Past, trials: Floats, steps: Steps, own: Gamma, channels: Cha
     moved = 1 - 1 / (1 + ((mean - plain) ** 2 / posterior.average(posterior.errors(mean))) ** 2)
     propensity = np.clip(plain + moved * (mean - plain), _EDGE, 1 - _EDGE)
     evidence = propensity * noise / np.exp(posterior.average(np.log(posterior.errors(propensity))))
+    # The interval does not bet that position is harmless, as the draw may.
+    evidence = 1 / (1 / evidence + (1 - top.matters) * top.doubt * propensity / noise)
     kept = np.minimum(evidence / (ripened + start.trials), 1)
     counts = kept * (positives + moved * (mean * ripened - positives)), kept * ripened, kept * ripened
     return Estimates(

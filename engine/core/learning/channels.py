@@ -14,6 +14,7 @@ class Channels:
     """The channel of each action, for actions that are sorted by channel. Actions are the last axis."""
 
     def __init__(self, numbers: Ints) -> None:
+        self.numbers = numbers
         opens = np.append(True, numbers[1:] != numbers[:-1])
         self._starts = np.flatnonzero(opens)
         self._sizes = np.diff(np.append(self._starts, len(numbers)))

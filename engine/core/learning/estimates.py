@@ -1,5 +1,7 @@
 """What the counts say of each action's rate, and how sure that is."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,17 +17,31 @@ from engine.core.learning.ripeness import Ripeness, ripeness
 from engine.core.learning.steps import Steps
 
 
+@dataclass
 class Observations:
     """What a policy learns from: whole channels' actions, sorted by channel."""
 
-    def __init__(self, slots: Ints, counts: Counts, past: Past, catalogue: Catalogue, now_ms: int) -> None:
-        columns, self.counts, self.past = catalogue.columns, counts, past
-        self.channels, window_ms = Channels(columns.channel[slots]), columns.window_ms[slots]
-        self.steps = Steps(past, self.channels, window_ms, now_ms)
-        self.ripe = ripeness(past, self.steps, self.channels, window_ms, catalogue.settings.grace_ms, now_ms)
-        positives = columns.prior_positives[slots]
-        self.prior = Gamma(positives, positives + columns.prior_negatives[slots])
+    slots: Ints
+    counts: Counts
+    past: Past
+    catalogue: Catalogue
+    now_ms: int
+
+    def __post_init__(self) -> None:
+        columns = self.catalogue.columns
+        self.channels, self._window_ms = Channels(columns.channel[self.slots]), columns.window_ms[self.slots]
+        positives = columns.prior_positives[self.slots]
+        self.prior = Gamma(positives, positives + columns.prior_negatives[self.slots])
         """Each action's own, as it was put."""
+
+    @cached_property
+    def steps(self) -> Steps:
+        return Steps(self.past, self.channels, self._window_ms, self.now_ms)
+
+    @cached_property
+    def ripe(self) -> Ripeness:
+        grace_ms = self.catalogue.settings.grace_ms
+        return ripeness(self.past, self.steps, self.channels, self._window_ms, grace_ms, self.now_ms)
 
 
 class Estimates(NamedTuple):

@@ -38,6 +38,10 @@ class Policy:
         """A number above zero for each choice. The highest wins."""
         return rng.beta(choices.alpha, choices.beta, choices.allowed.shape) * choices.worth
 
+    def chance_of_first(self, choices: Choices) -> Floats | None:
+        """For each request, the chance that its winner had of winning, if the policy knows it."""
+        return None
+
 
 class Adaptive(Policy):
     corrects_scores = True
@@ -52,12 +56,18 @@ class Uniform(Policy):
     def ranking(self, choices: Choices, settings: Settings, rng: np.random.Generator) -> Floats:
         return rng.random(choices.allowed.shape)
 
+    def chance_of_first(self, choices: Choices) -> Floats:
+        chances: Floats = 1 / np.maximum(choices.allowed.sum(axis=-1), 1)
+        return chances
 
-class EpsilonGreedy(Uniform):
+
+class EpsilonGreedy(Policy):
     """With probability `greedy_share` the best observed rate x worth, else uniform.
 
     Uniform until every allowed action has been shown. A score stands in for the observed rate.
     """
+
+    by_priority = False
 
     def ranking(self, choices: Choices, settings: Settings, rng: np.random.Generator) -> Floats:
         trials = choices.alpha + choices.beta - 2.0
@@ -66,7 +76,7 @@ class EpsilonGreedy(Uniform):
         if choices.scores is not None:
             scored = ~np.isnan(choices.scores)
             rates, shown = np.where(scored, choices.scores, rates), shown | scored
-        noise = super().ranking(choices, settings, rng)
+        noise = rng.random(choices.allowed.shape)
         ready = (shown | ~choices.allowed).all(axis=-1, keepdims=True)
         greedy = ready & (rng.random(ready.shape) < settings.greedy_share)
         # A trace of noise orders equal rates at random, those of zero too.

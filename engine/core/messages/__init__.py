@@ -136,6 +136,7 @@ class Offer(Struct, omit_defaults=True, gc=False):
     priority: float
     score: float | None = None
     metadata: Any = None
+    probability: float | None = None
 
 
 class Decision(Struct, omit_defaults=True, gc=False):
@@ -152,10 +153,11 @@ class Decision(Struct, omit_defaults=True, gc=False):
     detail: str | None = None
     excluded: dict[str, str] | None = None
     metadata: Any = None
+    attributes: dict[str, Attribute] | None = None
 
 
 class Impression(Struct, omit_defaults=True, gc=False):
-    """Says that a customer was shown an action."""
+    """Says that a customer was shown an action. What it leaves out is taken from the engine's decision."""
 
     request_id: Id
     customer_id: Id
@@ -164,6 +166,7 @@ class Impression(Struct, omit_defaults=True, gc=False):
     group: Annotated[str, _one_of(*GROUPS)] | None = None
     score: Share | None = None
     attributes: Attributes | None = None
+    position: Annotated[int, Meta(ge=1, le=limits.OFFERS)] | None = None
 
 
 class Response(Struct, omit_defaults=True, gc=False):
@@ -174,6 +177,7 @@ class Response(Struct, omit_defaults=True, gc=False):
     action_id: Id
     outcome: Annotated[str, _one_of(*OUTCOMES)]
     time: Time | None = None
+    value: Amount | None = None
 
 
 class Belief(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -66,11 +66,12 @@ def refusal_decision(value: bytes, refusal: Refusal, now_ms: int) -> Decision | 
     return decision
 
 
-def encode_decisions(decisions: Sequence[Decision]) -> list[bytes]:
-    """Each decision as JSON. One that would outgrow its topic becomes an empty one that says so."""
+def encode_decisions(decisions: list[Decision]) -> list[bytes]:
+    """Each decision as JSON. One that would outgrow its topic is replaced, in the list too, by one that says so."""
     values = codec.encode_each(decisions)
     if values and max(map(len, values)) > limits.DECISION_BYTES:
-        return [codec.encode(oversized(decision) or decision) for decision in decisions]
+        decisions[:] = [oversized(decision) or decision for decision in decisions]
+        return codec.encode_each(decisions)
     return values
 
 
@@ -83,7 +84,9 @@ def oversized(decision: Decision) -> Decision | None:
         f"the decision has {size:,} bytes; the limit is {limits.DECISION_BYTES:,}: "
         "lower `limit`, or leave out `explain`"
     )
-    return msgspec.structs.replace(decision, actions=[], reason="too_large", detail=detail, excluded=None)
+    return msgspec.structs.replace(
+        decision, actions=[], reason="too_large", detail=detail, excluded=None, attributes=None
+    )
 
 
 def _normalise(request: Request, arrival_ms: int) -> None:

@@ -8,8 +8,8 @@ from engine.core.deciding.portions import by_route, picked
 from engine.core.messages import CheckedAction, CheckedRequest, Decision, Offer
 from engine.core.messages.requests import oversized
 from engine.core.outbound import records
-from engine.core.outbound.records import Changes, ChannelState, Commitment, Contacts, Generations, Use, pack
-from engine.core.store import Store, Writes
+from engine.core.outbound.records import ChannelState, Commitment, Contacts, Generations, Use, pack
+from engine.core.store import Changes, Store, Writes
 
 _SURELY_SMALL = 8
 """Without `explain`, the limits on messages keep a decision with this many offers under its own limit."""
@@ -19,7 +19,7 @@ _UNEXPLAINED = "what was excluded is not known: the first request did not ask to
 
 def decide(
     store: Store, decider: Decider, requests: list[CheckedRequest], now_ms: int
-) -> tuple[list[Decision], Writes | None]:
+) -> tuple[list[Decision], Writes]:
     """One decision for each request, in order, and what the outbound ones leave to be stored before the next call."""
     is_outbound, changes, decisions = decider.catalogue.is_outbound, Changes(), dict[int, Decision]()
     for channel, items in by_route(requests, lambda name: name if is_outbound(name) else None).items():
@@ -37,7 +37,7 @@ def decide(
 
 def restore(
     store: Store, decider: Decider, requests: list[CheckedRequest], decisions: list[Decision], now_ms: int
-) -> Writes | None:
+) -> Writes:
     """Charge and remember new outbound decisions that have been given already, whatever the limits say."""
     changes = Changes()
     for items in by_route(requests, str).values():
@@ -139,8 +139,13 @@ class _ChannelRequests:
             ran_out |= name in self._left and self._charge(name)
         if offers:
             self._contacts.added[customer] = self._contacts.added.get(customer, 0) + 1
-        control = decision.group == "control"
-        self._new[key] = pack(Commitment(self._until_ms, control, offers, decision.reason, decision.excluded))
+        control, probability = (
+            decision.group == "control",
+            decision.actions[0].probability if offers else None,
+        )
+        self._new[key] = pack(
+            Commitment(self._until_ms, control, offers, decision.reason, decision.excluded, probability)
+        )
         if self._until_ms > self._now_ms:
             self._remembered[key] = self._new[key]
         return ran_out
@@ -153,7 +158,7 @@ class _ChannelRequests:
         return not self._left[name]
 
     def _withhold(self, decision: Decision) -> None:
-        decision.actions, decision.reason = [], "contact_limit"
+        decision.actions, decision.reason, decision.attributes = [], "contact_limit", None
         if decision.excluded is not None:
             for action in self._active():
                 decision.excluded.setdefault(action.action_id, "contact_limit")
@@ -168,6 +173,8 @@ class _ChannelRequests:
             Offer(actions[slot].action_id, propensity, sampled, priority, score, actions[slot].metadata)
             for slot, propensity, sampled, priority, score in first.offers
         ]
+        if offers:
+            offers[0].probability = first.probability
         return Decision(
             request.request_id,
             request.customer_id,
@@ -180,6 +187,7 @@ class _ChannelRequests:
             _UNEXPLAINED if request.explain and first.excluded is None else None,
             first.excluded if request.explain else None,
             request.metadata,
+            self._catalogue.predictors.of(request.attributes) if offers else None,
         )
 
     def _uses(self, names: Collection[str]) -> dict[str, Use]:
@@ -198,4 +206,4 @@ class _ChannelRequests:
         for key, (name, use) in zip(records.use_keys(offered), self._uses(offered).items(), strict=True):
             budget = self._catalogue.actions[self._catalogue.slots[name]].budget
             lasting[key] = pack(use.after(offered[name], budget, self._now_ms))
-        changes.add(lasting, None)
+        changes.add(lasting)

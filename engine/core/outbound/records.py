@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from engine.core.arrays import Hashes, Ints, as_bytes, hashes, paired
+from engine.core.arrays import Hashes, as_bytes, hashes, paired
 from engine.core.catalogue.contact_limits import ContactLimit
 from engine.core.messages import Budget, CheckedRequest
 from engine.core.messages.times import duration_ms
-from engine.core.store import KEY_BYTES, Store, Writes
+from engine.core.store import Store, key_order
 
 _SEED = 6
 _USUAL_PERIODS_MS = tuple(map(duration_ms, ("1h", "1d", "7d", "30d")))
@@ -20,7 +20,7 @@ _KEPT_CONTACT_BYTES = 8 * 1_000
 """A customer's latest contact times: as many as the largest contact limit needs."""
 
 
-class Commitment(Struct, array_like=True, gc=False):
+class Commitment(Struct, array_like=True, omit_defaults=True, gc=False):
     """An outbound decision, kept for its repeats."""
 
     until_ms: int
@@ -29,6 +29,7 @@ class Commitment(Struct, array_like=True, gc=False):
     """Slot, propensity, sampled propensity, priority and score."""
     reason: str | None
     excluded: dict[str, str] | None
+    probability: float | None = None
 
 
 class Use(Struct, array_like=True):
@@ -108,7 +109,7 @@ class Generations:
         """By generation, the stored values, each under its id's entry in `keys`."""
         if not self._stored_ms:
             return {}
-        order = _key_order(self._ids)
+        order = key_order(self._ids)
         ids, count = self._ids.take(order, axis=0), len(self._stored_ms)
         values = store.get(
             as_bytes(np.hstack([self._hashes(ids, ms) for ms in self._stored_ms]).reshape(-1, 2))
@@ -150,34 +151,3 @@ class Contacts:
             for customer, offers in self.added.items()
             if offers
         }
-
-
-class Changes:
-    """Gathers a call's writes. A key that is to be forgotten is listed at every write, with the same time."""
-
-    def __init__(self) -> None:
-        self._keys: list[bytes] = []
-        self._values: list[bytes] = []
-        self._forget_ms: list[int] = []
-        self._counts: list[int] = []
-
-    def add(self, values: dict[bytes, bytes], forget_ms: int | None) -> None:
-        self._keys += values
-        self._values += values.values()
-        self._forget_ms.append(-1 if forget_ms is None else forget_ms)
-        self._counts.append(len(values))
-
-    def writes(self) -> Writes | None:
-        if not self._keys:
-            return None
-        keys = np.frombuffer(b"".join(self._keys), "<u8").reshape(-1, KEY_BYTES // 8)
-        order = _key_order(keys)
-        keys, forget_ms = keys.take(order, axis=0), np.repeat(self._forget_ms, self._counts)[order]
-        values = list(map(self._values.__getitem__, order.tolist()))
-        passing = (forget_ms >= 0).nonzero()[0]
-        return Writes(as_bytes(keys), values, keys.take(passing, axis=0), forget_ms[passing])
-
-
-def _key_order(keys: Hashes) -> Ints:
-    """The order of the keys' first eight bytes, in which RocksDB reads and writes fastest."""
-    return np.argsort(keys[:, 0].byteswap())

@@ -11,7 +11,7 @@ An impression's `step` is one of:
 
 from duckdb import ColumnExpression
 
-from engine.core.counting.ledger import mistimed
+from engine.core.counting.entries import mistimed
 from engine.core.messages.times import HOUR_MS, duration_text
 from engine.files.history import earlier, places
 from engine.files.history.rows import HistoryFile

@@ -39,7 +39,7 @@ class DecisionService:
         self.connect = connect
         self.view = WebView(cluster)
         self.outbound = OutboundClient(self.view)
-        self.log = DecisionLog(cluster)
+        self.log = DecisionLog(cluster, self.view.catalogue)
         self._send = sender(cluster)
         self._inbound = Batcher(self._decide_together)
         self._deciding, self._waiting = Capacity("being decided"), Capacity("waiting for Kafka")
@@ -74,7 +74,8 @@ class DecisionService:
                 await self.view.caught_up()
                 if refused := refusals():
                     raise BadItem(kind, refused)
-            await self._send(Records(kind, body.values))
+            # With the offers too, so that a `sync()` after this call finds the impressions joined.
+            await asyncio.gather(self._send(Records(kind, body.values)), self.log.remembered())
 
     async def change_catalogue(self, change: Callable[[Client], None], size: int = 0) -> None:
         """The change is in force here when this returns."""
@@ -131,6 +132,6 @@ class DecisionService:
 
     def _logged(self, decisions: list[Decision], arrival_ms: int) -> list[bytes]:
         values = encode_decisions(decisions)
-        self.log.add(decisions, values)
+        self.log.add(decisions, values, arrival_ms)
         decision_counter(decisions, "http", arrival_ms)()
         return values

@@ -1,0 +1,137 @@
+"""What the ledger knows of one id: its impression, its responses and its decision.
+
+Every field merges by minimum, so neither order nor repeats nor batching can change a state. The layout is part of
+the stored format.
+"""
+
+import numpy as np
+
+from engine.core.arrays import NEVER, Ints, Mask, Rows, as_bytes, blank
+from engine.core.counting.events import (
+    IMPRESSION,
+    NEGATIVE,
+    NO_GROUP,
+    NO_NUMBER,
+    NO_POSITION,
+    NO_PREDICTORS,
+    OFFER,
+    POSITIVE,
+    TIMED_IMPRESSION,
+)
+
+NO_NEGATIVE, TIMED = np.uint8(1), np.uint8(2)
+"""An id's flags: no negative response has come; an impression gave its own time."""
+_SAID = {"position": NO_POSITION, "group": NO_GROUP, "score": NO_NUMBER, "predictors": NO_PREDICTORS}
+"""What both an impression and a decision can say, with its value if they do not."""
+
+DECIDED = np.dtype(
+    [
+        ("time_ms", "<i8"),
+        ("position", "<u2"),
+        ("group", "u1"),
+        ("score", "<f4"),
+        ("probability", "<f4"),
+        ("predictors", "<u8"),
+        ("forget_ms", "<i8"),
+    ]
+)
+"""An offer of the id's action. Of several, the least by these fields, in this order, counts whole."""
+UNDECIDED = blank(DECIDED, time_ms=NEVER, probability=NO_NUMBER, forget_ms=NEVER, **_SAID)
+
+_COUNTED = [
+    ("time_ms", "<i8"),
+    ("arrival_ms", "<i8"),
+    ("window_ms", "<i8"),
+    ("positive_ms", "<i8"),
+    ("score", "<f4"),
+    ("group", "u1"),
+    ("flags", "u1"),
+]
+STATE = np.dtype(
+    [*_COUNTED, ("position", "<u2"), ("value", "<f8"), ("predictors", "<u8"), ("decided", DECIDED)]
+)
+UNSEEN = blank(
+    STATE,
+    **dict.fromkeys(("time_ms", "arrival_ms", "window_ms", "positive_ms"), NEVER),
+    flags=NO_NEGATIVE,
+    value=NO_NUMBER,
+    decided=UNDECIDED,
+    **_SAID,
+)
+_SHORT = np.dtype(_COUNTED).itemsize
+
+
+def read(values: list[bytes | None], absent: Rows) -> Rows:
+    """Stored values as rows. Where one is short or missing, the rest is as in `absent`."""
+    whole = absent.tobytes()
+    return np.frombuffer(
+        bytearray().join([v + whole[len(v) :] if v else whole for v in values]), absent.dtype
+    )
+
+
+def packed(states: Rows) -> list[bytes]:
+    """A state that has nothing beyond its counts is stored without the rest."""
+    parts = states.view([("start", f"V{_SHORT}"), ("rest", f"V{STATE.itemsize - _SHORT}")])
+    values, longer = (
+        as_bytes(parts["start"]),
+        np.flatnonzero(parts["rest"] != UNSEEN.view(parts.dtype)["rest"]),
+    )
+    for place, value in zip(longer.tolist(), as_bytes(states.take(longer)), strict=True):
+        values[place] = value
+    return values
+
+
+def merge(states: Rows, rows: Rows, owner: Ints) -> None:
+    """Merge each row into the state at its place in `owner`."""
+
+    def lower(kept: Rows, absent: Rows, which: Ints, **sources: str) -> None:
+        """Keep the least of these fields, taken together: each later one only breaks ties in those before."""
+        replaced = np.zeros(len(kept), np.bool_)
+        for field, source in sources.items():
+            column, given, owners = (
+                np.where(replaced, absent[field], kept[field]),
+                rows[source][which],
+                owner[which],
+            )
+            np.minimum.at(column, owners, given)
+            if len(sources) > 1:
+                replaced |= column != kept[field]
+                which = which[given == column[owners]]
+            kept[field] = column
+
+    kind = np.array(rows["kind"])
+    shown = np.flatnonzero((kind == IMPRESSION) | (kind == TIMED_IMPRESSION))
+    lower(states, UNSEEN, shown, time_ms="time_ms")
+    # The window is that of the impression that arrived first: a later repeat cannot shorten it.
+    lower(states, UNSEEN, shown, arrival_ms="arrival_ms", window_ms="window_ms")
+    for field, absent in _SAID.items():
+        if len(said := shown[rows[field][shown] != absent]):
+            lower(states, UNSEEN, said, **{field: field})
+    lower(states, UNSEEN, np.flatnonzero(kind == POSITIVE), positive_ms="time_ms", value="value")
+    if len(offers := np.flatnonzero(kind == OFFER)):
+        lower(states["decided"], UNDECIDED, offers, **{field: field for field in DECIDED.names or ()})
+    states["flags"][owner[kind == NEGATIVE]] &= ~NO_NEGATIVE
+    states["flags"][owner[kind == TIMED_IMPRESSION]] |= TIMED
+
+
+def kinds(states: Rows) -> Ints:
+    """How many of the three kinds of event each id has had."""
+    count: Ints = (states["time_ms"] != NEVER).astype(np.int64)
+    count += states["positive_ms"] != NEVER
+    count += states["flags"] & NO_NEGATIVE == 0
+    return count
+
+
+def joined(states: Rows) -> Mask:
+    """Whether the impression arrived while its decision had to be remembered, however long that was in fact."""
+    found: Mask = (states["decided"]["time_ms"] != NEVER) & (
+        states["arrival_ms"] <= states["decided"]["forget_ms"]
+    )
+    return found
+
+
+def said(states: Rows, field: str, is_joined: Mask) -> Rows:
+    """What the impression says wins over its decision."""
+    if not is_joined.any():
+        return states[field]
+    return np.where(is_joined & (states[field] == _SAID[field]), states["decided"][field], states[field])

@@ -1,0 +1,44 @@
+"""Turns the bodies of older records into today's, as they are read. Nothing is rewritten, so a crash cannot matter.
+
+Headers only gain fields at their ends, with defaults, and need no code here. Nor do the ledger's stored states: one
+that is short is filled up as it is read.
+"""
+
+import numpy as np
+
+from engine.core.arrays import Rows, filled, grown, packed, unpacked
+from engine.core.counting.entries import ENTRY
+from engine.core.counting.events import BLANK_ROW
+from engine.core.counting.loud_customers import LoudCustomers
+
+_OLD_ROW_BYTES, _OLD_ENTRY_BYTES, _TALLY_COLUMNS = 60, 34, 7
+
+
+def journal(body: memoryview) -> bytes:
+    """Rows had no position, probability, value or predictors."""
+    offsets_end = len(body) // (8 + _OLD_ROW_BYTES) * 8
+    return bytes(body[:offsets_end]) + _widened(body[offsets_end:], _OLD_ROW_BYTES, BLANK_ROW)
+
+
+def entries(body: memoryview) -> bytes:
+    """Entries had no position."""
+    return _widened(body, _OLD_ENTRY_BYTES, np.zeros(1, ENTRY))
+
+
+def tally(body: memoryview) -> bytes:
+    """It had no early positives, uploads, loud customers or positions."""
+    old = unpacked(body)
+    buckets, kinds, actions = old["history.sums"].shape
+    added = {f"loud.{name}": array for name, array in LoudCustomers().dump().items()} | {
+        "history.uploads": np.zeros((2, actions), np.int64),
+        "history.pairs": np.zeros(0, np.int64),
+        "history.lower": np.zeros((buckets, kinds, 0)),
+    }
+    return packed(added | old | {"sums": grown(old["sums"].T, _TALLY_COLUMNS).T.copy()})
+
+
+def _widened(data: memoryview, old_bytes: int, blank: Rows) -> bytes:
+    old = np.frombuffer(data, np.uint8).reshape(-1, old_bytes)
+    new = filled(blank, len(old)).view(np.uint8).reshape(-1, blank.itemsize)
+    new[:, :old_bytes] = old
+    return new.tobytes()
