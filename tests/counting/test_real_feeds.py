@@ -12,6 +12,7 @@ from engine.core.catalogue import Catalogue
 from engine.core.catalogue.settings import Settings
 from engine.core.counting.intake import read_events
 from engine.core.counting.unlearned import Recent, Responses
+from engine.core.messages import Impression, codec
 from engine.kafka.dead_letters import DeadLetter
 from engine.status import _unlearned
 
@@ -101,3 +102,16 @@ def test_a_feed_that_breaks_after_a_good_year_is_flagged_until_it_is_mended():
             latest = recent.note(Responses(*lifetime.tolist()), NOW + number * DAY + hour * HOUR)
         flagged.append([finding.code for finding in _unlearned(latest, Settings())])
     assert not any(flagged[:365]) and flagged[365] == ["many_orphans"] and not any(flagged[-2:])
+
+
+@pytest.mark.parametrize("name", ["page", "ignored_0", 'a"b', "é\\", "", "\n"])
+def test_a_producers_own_fields_do_not_hide_a_later_spelling(name):
+    shown = [{"request_id": 1, "customer_id": n, "action_id": "a", name: [n]} for n in range(4)]
+    shown[2] |= {"Position": 3, "other": 1}
+    messages, _, refusals = codec.decode(Impression, [json.dumps(one).encode() for one in shown])
+    assert not refusals and [(m.customer_id, m.position) for m in messages] == [
+        (0, None),
+        (1, None),
+        (2, 3),
+        (3, None),
+    ]

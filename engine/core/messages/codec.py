@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -35,7 +35,8 @@ def decode(
     readable = values
     if values and max(map(len, values)) > max_bytes:
         readable = [value if len(value) <= max_bytes else b"" for value in values]
-    rest, (read, *slower) = iter(readable), _readers(kind)[: None if respell else 2]
+    # A batch moves on to a slower reader, which takes more, when one fails.
+    rest, read, slower = iter(readable), _reader(kind), [_unframing, _respelling][: None if respell else 1]
     while True:
         try:
             # `extend` keeps what it took before an error, and `rest` goes on after the bad value.
@@ -44,7 +45,7 @@ def decode(
         except (ValueError, RecursionError) as error:
             item = len(messages) + len(refusals)
             if slower:
-                rest, read = iter(readable[item:]), slower.pop(0)
+                rest, read = iter(readable[item:]), slower.pop(0)(kind, readable[item] if respell else b"")
             else:
                 refusals.append(_explained(error, values[item], max_bytes).at(item))
     refused = {refusal.item for refusal in refusals}
@@ -102,24 +103,37 @@ def id_text(name: str | int, field: str) -> str:
     return str(name)
 
 
-@cache
-def _readers(kind: type[msgspec.Struct]) -> list[Callable[[bytes], Any]]:
-    """From the quickest to the one that takes the most. A batch moves on to the next when one fails."""
-    exact = msgspec.defstruct(kind.__name__, [], bases=(kind,), forbid_unknown_fields=True)
-    read_own = msgspec.json.Decoder(kind).decode
-    read_exact = (
-        read_own if kind.__struct_config__.forbid_unknown_fields else msgspec.json.Decoder(exact).decode
-    )
-    known = kind.__struct_fields__
+@lru_cache(maxsize=64)
+def _reader(kind: type[msgspec.Struct], ignored: tuple[str, ...] = ()) -> Callable[[bytes], Any]:
+    """Takes the message's own fields as they are usually spelled, and the `ignored` ones, but no other."""
+    if kind.__struct_config__.forbid_unknown_fields:
+        return msgspec.json.Decoder(kind).decode
+    names = {f"ignored_{number}": name for number, name in enumerate(ignored)}
+    fields = [(name, msgspec.Raw, None) for name in names]
+    exact = msgspec.defstruct(kind.__name__, fields, bases=(kind,), rename=names, forbid_unknown_fields=True)
+    return msgspec.json.Decoder(exact).decode
 
-    def read_respelled(value: bytes) -> Any:
+
+def _unframing(kind: type[M], sample: bytes) -> Callable[[bytes], M]:
+    """Also takes frames, and the producer's own fields that the sample has, since its batch is likely to be alike."""
+    try:
+        read = _reader(kind, spellings.foreign(spellings.fields_of(unframed(sample)), kind.__struct_fields__))
+    except (ValueError, RecursionError):
+        read = _reader(kind)
+    return lambda value: read(unframed(value))
+
+
+def _respelling(kind: type[M], _: bytes) -> Callable[[bytes], M]:
+    read = msgspec.json.Decoder(kind).decode
+
+    def read_respelled(value: bytes) -> M:
         try:
             fields = spellings.fields_of(value := unframed(value))
         except (ValueError, RecursionError):
-            return read_own(value)  # which names the first fault
-        return read_own(encode(fields) if spellings.respell(fields, known) else value)
+            return read(value)  # which names the first fault
+        return read(encode(fields) if spellings.respell(fields, kind.__struct_fields__) else value)
 
-    return [read_exact, lambda value: read_exact(unframed(value)), read_respelled]
+    return read_respelled
 
 
 def _explained(error: Exception, value: bytes, max_bytes: int) -> Refused:

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import islice
 
 import msgspec
 
@@ -15,6 +16,7 @@ EPOCH_TEXT = r"\d{13}"
 _TIMES = ("time", "expires_at", "starts_at", "ends_at")
 # Ten digits are epoch seconds. They are unquoted too, so that the refusal can say so.
 _QUOTED_TIME = re.compile(rf'"({EPOCH_TEXT}|[1-9]\d{{9}})"'.encode())
+_MOST_FIELDS = 64
 _NULL = msgspec.Raw(b"null")
 
 fields_of = msgspec.json.Decoder(Fields).decode
@@ -34,6 +36,12 @@ def respell(fields: Fields, known: tuple[str, ...]) -> bool:
         if digits := _QUOTED_TIME.fullmatch(fields[name]):
             fields[name], changed = msgspec.Raw(bytes(digits[1])), True
     return changed
+
+
+def foreign(fields: Fields, known: tuple[str, ...]) -> tuple[str, ...]:
+    """The first few names that are no spelling of a `known` one."""
+    own = set(map(_letters, known))
+    return tuple(sorted(name for name in islice(fields, _MOST_FIELDS) if _letters(name) not in own))
 
 
 @lru_cache(maxsize=32)
