@@ -13,7 +13,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Column, Table
 
-from benchmarks import campaign, count, decide, embedded, latency, peers, recovery, wide
+from benchmarks import campaign, count, decide, embedded, latency, peers, recovery, remembering, wide
 from benchmarks.harness import Bench, Row, WrongAnswer
 from engine.broker import Broker
 from engine.errors import EngineError
@@ -28,6 +28,7 @@ CASES = {
         latency.freshness,
         recovery.rebuild,
         recovery.growth,
+        remembering.remembered,
         wide.events,
         wide.requests,
         wide.quiet,
