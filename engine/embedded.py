@@ -124,13 +124,13 @@ class Engine(Interface):
     def _decide(self, values: list[bytes], requests: list[CheckedRequest], now_ms: int) -> list[Decision]:
         self._learn(now_ms, _TICK_MS, min(self._events * _NEWS_SHARE, _NEWS_EVENTS))
         decisions, writes = commitments.decide(self._committed, self._decider, requests, now_ms)
-        if writes:
+        if writes.keys:
             self._committed.write(writes)
             self._committed.forget(now_ms)
             self._has_state = True
             if self._jump:
-                outbound = self._known.is_outbound
-                new = [not decision.repeat and outbound(decision.channel) for decision in decisions]
+                outbound = self._known.outbound_channels
+                new = [not decision.repeat and decision.channel in outbound for decision in decisions]
                 self._jump.committed(list(compress(requests, new)), list(compress(decisions, new)))
         if self._offers.add(decisions, now_ms).size_bytes:
             self._has_state = True

@@ -58,6 +58,17 @@ def filled(row: Rows, count: int) -> Rows:
     return np.frombuffer(bytearray(row.data) * count, row.dtype)
 
 
+def stacked(parts: Sequence[Rows], dtype: np.dtype[np.void]) -> Rows:
+    """A copy of the parts, end to end. Also quicker than numpy's."""
+    return np.frombuffer(bytearray().join([part.data for part in parts]), dtype)
+
+
+def differ(one: Rows, other: Rows) -> Mask:
+    whole = f"V{one.itemsize}"
+    found: Mask = one.view(whole) != other.view(whole)
+    return found
+
+
 def cut(sizes: ArrayLike, most: int) -> Iterator[slice]:
     """Stretches that pass `most` by less than one of their items."""
     ends = np.cumsum(sizes)

@@ -36,7 +36,7 @@ class Writes(NamedTuple):
         return zip(times.tolist(), groups, strict=False)
 
 
-_NO_WRITES = Writes([], [], np.empty((0, 2), np.uint64), np.empty(0, np.int64))
+NO_WRITES = Writes([], [], np.empty((0, 2), np.uint64), np.empty(0, np.int64))
 
 
 class Changes:
@@ -62,7 +62,7 @@ class Changes:
 
     def writes(self) -> Writes:
         if not self._values:
-            return _NO_WRITES
+            return NO_WRITES
         keys, values, forget_ms = np.concatenate(self._keys), self._values, np.concatenate(self._forget_ms)
         if (np.diff(order := key_order(keys)) < 0).any():
             keys, values, forget_ms = (

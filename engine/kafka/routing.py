@@ -19,7 +19,9 @@ _CORRELATION_BYTES = 256
 
 def owner_of(channel: str, catalogue: Catalogue, partitions: int) -> int | None:
     """The partition of `outbound` that holds all of a channel's memory; `None` if any process may decide."""
-    return xxh3_64_intdigest(channel.encode()) % partitions if catalogue.is_outbound(channel) else None
+    return (
+        xxh3_64_intdigest(channel.encode()) % partitions if channel in catalogue.outbound_channels else None
+    )
 
 
 def correlations_of(messages: Sequence[Message]) -> list[bytes | None]:

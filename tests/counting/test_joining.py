@@ -72,8 +72,6 @@ def test_order_repeats_and_batches_do_not_change_the_examples(
     decided, shown, answered, control_group, random
 ):
     known, store, posted = catalogue(control_share=0.5 * control_group), DictStore(), []
-    for decision, _ in decided:
-        decision.group = decision.group if control_group else "model"
     parts = [Offers(known).add([decision], arrival).take() for decision, arrival in decided]
     for kind, events in (("impressions", shown), ("responses", answered)):
         parts += [

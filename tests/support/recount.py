@@ -34,7 +34,8 @@ def rejoin(decisions, impressions, responses, window_ms, grace_ms, *, control_gr
     offers = defaultdict(list)
     for decision, arrival in decisions:
         chosen = decision["actions"]
-        if len(chosen) == 1 and not (control_group or decision.get("attributes") or "score" in chosen[0]):
+        grouped = control_group or decision["group"] == "control"
+        if len(chosen) == 1 and not (grouped or decision.get("attributes") or "score" in chosen[0]):
             continue  # plain
         for position, offer in enumerate(chosen, 1):
             name, time = offer["action_id"], decision["time"]

@@ -54,6 +54,7 @@ class Catalogue:
         self.actions: list[CheckedAction] = []
         self.slots: dict[str, int] = {}
         self.channels: dict[str, Channel] = {}
+        self.outbound_channels: set[str] = set()
         self.settings = settings or Settings()
         self.version = 0
         """Grows with every change, so that anything derived from the catalogue knows when it is stale."""
@@ -136,13 +137,6 @@ class Catalogue:
         """When the shared settings changed."""
         return [arrival_ms for arrival_ms, _ in self._configured[1:]]
 
-    def is_outbound(self, channel: str) -> bool:
-        return channel in self.channels and self.channels[channel].direction == "outbound"
-
-    @property
-    def outbound_channels(self) -> list[str]:
-        return list(filter(self.is_outbound, self.channels))
-
     def answer_sizes(self, channel: str) -> AnswerSizes:
         if (known := self.channels.get(channel)) is None:
             return AnswerSizes([], 0)
@@ -198,6 +192,8 @@ class Catalogue:
         if slot == len(self.actions):
             new_channel = Channel(len(self.channels), action.direction, [])
             self.channels.setdefault(action.channel, new_channel).slots.append(slot)
+            if action.direction == "outbound":
+                self.outbound_channels.add(action.channel)
             self.actions.append(action)
             self.action_versions.append(self.version)
             self._windows.append([(arrival_ms, window_ms)])
@@ -237,6 +233,8 @@ def _check_since_format_2(given: Action, current: CheckedAction | None, channels
 
 def _in_force(history: list[tuple[int, int]], arrivals_ms: Ints, *, longest: bool = False) -> Ints:
     """The value of the last change at or before each arrival; the first value for anything earlier."""
+    if len(history) == 1:
+        return np.full(len(arrivals_ms), history[0][1])
     since, values = np.array(history, np.int64).T
     if longest:
         values = np.maximum.accumulate(values)

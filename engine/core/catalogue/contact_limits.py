@@ -46,7 +46,7 @@ def check_channels(text: str, outbound: Collection[str] | None) -> None:
         if channel.lower() in ("all", "*", "default"):
             raise BadInput(f"`contact_limit`: for every channel, leave out `{channel}:`, as in 1/7d")
         if outbound is not None:
-            known = ", ".join(map(repr, list(outbound)[:20])) or "none yet; put their actions first"
+            known = ", ".join(map(repr, sorted(outbound)[:20])) or "none yet; put their actions first"
             raise BadInput(f"`contact_limit`: {channel!r} is not an outbound channel. Those are: {known}")
 
 

@@ -77,7 +77,9 @@ def examples_of(known: Rows, samples: Rows, entries: Rows) -> Rows:
     """For the impressions that are joined to a decision, or have predictors of their own; sorted by those."""
     joined = states.joined(known)
     chosen = np.flatnonzero(joined | (known["predictors"] != NO_PREDICTORS))
-    known, joined, examples = known.take(chosen), joined[chosen], np.empty(len(chosen), EXAMPLE)
+    if not len(examples := np.empty(len(chosen), EXAMPLE)):
+        return examples
+    known, joined = known.take(chosen), joined[chosen]
     examples[list(ENTRY.names or ())], examples["id"] = entries.take(chosen), samples["id"][chosen]
     examples["probability"] = np.where(joined, known["decided"]["probability"], NO_NUMBER)
     examples["value"] = np.where(examples["standing"] == POSITIVE, known["value"], NO_NUMBER)

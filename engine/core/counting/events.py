@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from engine.core.arrays import Hashes, Ints, Rows, blank, cut, paired
+from engine.core.arrays import Hashes, Ints, Rows, blank, cut, paired, stacked
 from engine.core.catalogue import Catalogue
 from engine.core.messages import GROUPS
 
@@ -60,7 +60,7 @@ class Events(NamedTuple):
     def joined(cls, parts: Sequence["Events"]) -> "Events":
         if len(parts) == 1:
             return parts[0]
-        rows = np.frombuffer(bytearray().join([part.rows.data for part in parts]), ROW)
+        rows = stacked([part.rows for part in parts], ROW)
         return cls(rows, {key: text for part in parts for key, text in part.predictors.items()})
 
     def at(self, which: Ints | slice) -> "Events":

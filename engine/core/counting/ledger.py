@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from engine.core.arrays import NEVER, Hashes, Ints, Rows, as_bytes, rounded_up
+from engine.core.arrays import NEVER, Hashes, Ints, Rows, as_bytes, differ, rounded_up, stacked
 from engine.core.counting import states
 from engine.core.counting.entries import entries_of, examples_of
 from engine.core.counting.events import NO_PREDICTORS, OFFER, Events
@@ -50,51 +50,27 @@ def post(events: Events, store: Store) -> Posting:
     rows, summary, changes = events.rows, Summary.of(store), Changes()
     first, owner = _distinct(rows["id"])
     samples, is_offer = rows.take(first), rows["kind"] == OFFER
-    ids = np.ascontiguousarray(samples["id"])
-    keys = as_bytes(ids)
-    old = states.read(store.get(keys), states.UNSEEN)
-    new = old.copy()
-
-    undecided = np.zeros(0, np.int64)
-    if is_offer.any() or summary.offers_until_ms >= rows["arrival_ms"].min(initial=NEVER):
-        undecided = np.flatnonzero(old["decided"]["time_ms"] == NEVER)
-        new["decided"][undecided] = states.read(
-            store.get(as_bytes(ids[undecided] ^ _WAITING)), states.UNDECIDED
-        )
-    waited = new["decided"][undecided]
-    states.merge(new, rows, owner)
-
-    span_ms = rows["forget_ms"] - rows["arrival_ms"]
-    forget_ms = np.zeros((2, len(ids)), np.int64)  # of states, and of offers
+    ids, span_ms = np.ascontiguousarray(samples["id"]), rows["forget_ms"] - rows["arrival_ms"]
+    forget_ms = np.zeros((2, len(ids)), np.int64)  # of each id's state, and of its waiting offer
     np.maximum.at(forget_ms.reshape(-1), is_offer * len(ids) + owner, rounded_up(rows["forget_ms"], span_ms))
-    unshown = new["time_ms"][undecided] == NEVER
-    waiting = undecided[unshown & (new["decided"][undecided] != waited)]
-    changes.put(ids[waiting] ^ _WAITING, as_bytes(new["decided"][waiting]), forget_ms[1, waiting])
-    new["decided"][undecided[unshown]] = states.UNDECIDED
 
-    changed, had = (
-        np.flatnonzero(old.view(f"V{old.itemsize}") != new.view(f"V{new.itemsize}")),
-        states.kinds(old),
-    )
-    known, changed_states = had[changed] > 0, new.take(changed)
-    changes.put(
-        ids.take(changed, axis=0), states.packed(changed_states), np.where(known, KEPT, forget_ms[0, changed])
-    )
+    old = states.read(store.get(as_bytes(ids)), states.UNSEEN)
+    new = stacked([old], old.dtype)
+    states.merge(new, rows, owner)
+    if is_offer.any() or summary.offers_until_ms >= rows["arrival_ms"].min(initial=NEVER):
+        _join_offers(new, ids, rows, owner, forget_ms[1], store, changes)
 
-    # An impression may come as its decision's memory ends, and is then remembered for as long again.
-    lasting = np.flatnonzero(is_offer | (rows["predictors"] != NO_PREDICTORS))
-    until_ms = rounded_up(rows["forget_ms"][lasting] + span_ms[lasting], span_ms[lasting])
-    if len(lasting):
-        _keep_predictors(events.at(lasting), until_ms, summary, changes)
+    changed, had = np.flatnonzero(differ(old, new)), states.kinds(old)
+    replaced, changed_states = changed[had[changed] > 0], new.take(changed)
+    forget_ms[0, replaced] = KEPT
+    changes.put(ids.take(changed, axis=0), states.packed(changed_states), forget_ms[0, changed])
+    needed_until_ms = max(int(forget_ms.max(initial=0)), _keep_predictors(events, summary, changes))
 
-    posted = np.concatenate([changed[known], changed])
-    both, samples = np.concatenate([old.take(changed[known]), changed_states]), samples.take(posted)
-    entries = entries_of(both, samples, np.repeat([-1, 1], [len(posted) - len(changed), len(changed)]))
-    repeats = np.count_nonzero(~is_offer) - int(states.kinds(new).sum() - had.sum())
-    needed_until_ms = int(max(forget_ms.max(initial=0), until_ms.max(initial=0)))
-    return Posting(
-        entries, examples_of(both, samples, entries), changes.writes(), int(repeats), needed_until_ms
-    )
+    posted = stacked([old.take(replaced), changed_states], old.dtype)
+    samples = samples.take(np.concatenate([replaced, changed]))
+    entries = entries_of(posted, samples, np.repeat([-1, 1], [len(replaced), len(changed)]))
+    repeats = int(np.count_nonzero(~is_offer) - states.kinds(new).sum() + had.sum())
+    return Posting(entries, examples_of(posted, samples, entries), changes.writes(), repeats, needed_until_ms)
 
 
 def with_predictors(examples: Rows, events: Events, store: Store) -> Events:
@@ -107,18 +83,40 @@ def with_predictors(examples: Rows, events: Events, store: Store) -> Events:
     )
 
 
-def _keep_predictors(events: Events, until_ms: Ints, summary: Summary, changes: Changes) -> None:
-    rows, predictors = events
+def _join_offers(
+    new: Rows, ids: Hashes, rows: Rows, owner: Ints, forget_ms: Ints, store: Store, changes: Changes
+) -> None:
+    """Give each state that has been shown its earliest offer. The offers of the others wait."""
+    decided, undecided = new["decided"], np.flatnonzero(new["decided"]["time_ms"] == NEVER)
+    keys = ids.take(undecided, axis=0) ^ _WAITING
+    decided[undecided] = waited = states.read(store.get(as_bytes(keys)), states.UNDECIDED)
+    states.merge_offers(decided, rows, owner)
+    unshown, found = new["time_ms"][undecided] == NEVER, decided.take(undecided)
+    changed = np.flatnonzero(unshown & differ(found, waited))
+    changes.put(keys.take(changed, axis=0), as_bytes(found.take(changed)), forget_ms[undecided[changed]])
+    decided[undecided[unshown]] = states.UNDECIDED
+
+
+def _keep_predictors(events: Events, summary: Summary, changes: Changes) -> int:
+    """Store them and the summary. Returns until when they, and the offers, may be needed."""
+    lasting = np.flatnonzero((events.rows["kind"] == OFFER) | (events.rows["predictors"] != NO_PREDICTORS))
+    if not len(lasting):
+        return 0
+    # An impression may come as its decision's memory ends, and is then remembered for as long again.
+    rows = events.rows.take(lasting)
+    span_ms = rows["forget_ms"] - rows["arrival_ms"]
+    until_ms = rounded_up(rows["forget_ms"] + span_ms, span_ms)
     longest_first = np.argsort(-until_ms)
     named, first = np.unique(rows["predictors"][longest_first], return_index=True)
     kept = longest_first[first[named != NO_PREDICTORS]]
-    texts = [predictors[key] for key in rows["predictors"][kept].tolist()]
+    texts = [events.predictors[key] for key in rows["predictors"][kept].tolist()]
     changes.put(np.column_stack([rows["predictors"][kept], rows["customer"][kept]]), texts, until_ms[kept])
     offers_until_ms = int(rows["forget_ms"][rows["kind"] == OFFER].max(initial=summary.offers_until_ms))
     summary = Summary(
         offers_until_ms, sum(map(len, texts)) // len(texts) if texts else summary.predictor_bytes
     )
     changes.add({_SUMMARY: msgspec.msgpack.encode(summary)})
+    return int(until_ms.max())
 
 
 def _distinct(ids: Hashes) -> tuple[Ints, Ints]:

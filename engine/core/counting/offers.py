@@ -40,18 +40,10 @@ class Offers:
         return len(self._fields)
 
     def add(self, decisions: Sequence[Decision], now_ms: int) -> "Offers":
-        slots, grouped = self._catalogue.slots, self._catalogue.settings.control_share > 0
-        for decision in decisions:
-            offers, model = decision.actions, decision.group == "model"
-            if not offers:
+        slots = self._catalogue.slots
+        for decision in decisions if self._catalogue.settings.control_share else _not_plain(decisions):
+            if not (offers := decision.actions):
                 continue
-            if (
-                len(offers) == 1
-                and offers[0].score is None
-                and model
-                and not (grouped or decision.attributes)
-            ):
-                continue  # plain
             key = NO_PREDICTORS
             if decision.attributes:
                 key, text = fingerprinted(
@@ -60,7 +52,7 @@ class Offers:
                 self._predictors[key] = text
                 self.size_bytes += len(text)
             self.size_bytes += _OFFER_BYTES * len(offers)
-            shared = decision.time, now_ms, MODEL if model else CONTROL, key
+            shared = decision.time, now_ms, MODEL if decision.group == "model" else CONTROL, key
             for position, offer in enumerate(offers, 1):
                 score = NO_NUMBER if offer.score is None else offer.score
                 self._fields.append(
@@ -87,3 +79,12 @@ class Offers:
         self._predictors: dict[int, bytes] = {}
         self.size_bytes = 0
         """About how much memory the gathered offers take."""
+
+
+def _not_plain(decisions: Sequence[Decision]) -> list[Decision]:
+    """A repeat can be in the control group after that has ended."""
+    return [
+        d
+        for d in decisions
+        if len(d.actions) != 1 or d.attributes or d.actions[0].score is not None or d.group == "control"
+    ]

@@ -4,9 +4,12 @@ Every field merges by minimum, so neither order nor repeats nor batching can cha
 the stored format.
 """
 
+from functools import partial
+from itertools import compress
+
 import numpy as np
 
-from engine.core.arrays import NEVER, Ints, Mask, Rows, as_bytes, blank
+from engine.core.arrays import NEVER, Ints, Mask, Rows, as_bytes, blank, filled
 from engine.core.counting.events import (
     IMPRESSION,
     NEGATIVE,
@@ -59,59 +62,46 @@ UNSEEN = blank(
     **_SAID,
 )
 _SHORT = np.dtype(_COUNTED).itemsize
+_PARTS = np.dtype([("start", f"V{_SHORT}"), ("rest", f"V{STATE.itemsize - _SHORT}")])
+_BLANK_REST = UNSEEN.view(_PARTS)["rest"]
 
 
 def read(values: list[bytes | None], absent: Rows) -> Rows:
     """Stored values as rows. Where one is short or missing, the rest is as in `absent`."""
-    whole = absent.tobytes()
-    return np.frombuffer(
-        bytearray().join([v + whole[len(v) :] if v else whole for v in values]), absent.dtype
-    )
+    rows, whole = filled(absent, len(values)), absent.tobytes()
+    found = [value + whole[len(value) :] for value in filter(None, values)]
+    if found:
+        places, raw = list(compress(range(len(values)), values)), f"V{len(whole)}"
+        rows.view(raw)[places] = np.frombuffer(b"".join(found), raw)
+    return rows
 
 
 def packed(states: Rows) -> list[bytes]:
     """A state that has nothing beyond its counts is stored without the rest."""
-    parts = states.view([("start", f"V{_SHORT}"), ("rest", f"V{STATE.itemsize - _SHORT}")])
-    values, longer = (
-        as_bytes(parts["start"]),
-        np.flatnonzero(parts["rest"] != UNSEEN.view(parts.dtype)["rest"]),
-    )
+    parts = states.view(_PARTS)
+    values, longer = as_bytes(parts["start"]), np.flatnonzero(parts["rest"] != _BLANK_REST)
     for place, value in zip(longer.tolist(), as_bytes(states.take(longer)), strict=True):
         values[place] = value
     return values
 
 
 def merge(states: Rows, rows: Rows, owner: Ints) -> None:
-    """Merge each row into the state at its place in `owner`."""
-
-    def lower(kept: Rows, absent: Rows, which: Ints, **sources: str) -> None:
-        """Keep the least of these fields, taken together: each later one only breaks ties in those before."""
-        replaced = np.zeros(len(kept), np.bool_)
-        for field, source in sources.items():
-            column, given, owners = (
-                np.where(replaced, absent[field], kept[field]),
-                rows[source][which],
-                owner[which],
-            )
-            np.minimum.at(column, owners, given)
-            if len(sources) > 1:
-                replaced |= column != kept[field]
-                which = which[given == column[owners]]
-            kept[field] = column
-
-    kind = np.array(rows["kind"])
+    """Merge each impression and response into the state at its place in `owner`."""
+    kind, lower = np.array(rows["kind"]), partial(_lower, states, UNSEEN, rows, owner)
     shown = np.flatnonzero((kind == IMPRESSION) | (kind == TIMED_IMPRESSION))
-    lower(states, UNSEEN, shown, time_ms="time_ms")
+    lower(shown, time_ms="time_ms")
     # The window is that of the impression that arrived first: a later repeat cannot shorten it.
-    lower(states, UNSEEN, shown, arrival_ms="arrival_ms", window_ms="window_ms")
+    lower(shown, arrival_ms="arrival_ms", window_ms="window_ms")
     for field, absent in _SAID.items():
-        if len(said := shown[rows[field][shown] != absent]):
-            lower(states, UNSEEN, said, **{field: field})
-    lower(states, UNSEEN, np.flatnonzero(kind == POSITIVE), positive_ms="time_ms", value="value")
-    if len(offers := np.flatnonzero(kind == OFFER)):
-        lower(states["decided"], UNDECIDED, offers, **{field: field for field in DECIDED.names or ()})
+        lower(shown[rows[field][shown] != absent], **{field: field})
+    lower(np.flatnonzero(kind == POSITIVE), positive_ms="time_ms", value="value")
     states["flags"][owner[kind == NEGATIVE]] &= ~NO_NEGATIVE
     states["flags"][owner[kind == TIMED_IMPRESSION]] |= TIMED
+
+
+def merge_offers(decided: Rows, rows: Rows, owner: Ints) -> None:
+    fields = {field: field for field in DECIDED.names or ()}
+    _lower(decided, UNDECIDED, rows, owner, np.flatnonzero(rows["kind"] == OFFER), **fields)
 
 
 def kinds(states: Rows) -> Ints:
@@ -135,3 +125,21 @@ def said(states: Rows, field: str, is_joined: Mask) -> Rows:
     if not is_joined.any():
         return states[field]
     return np.where(is_joined & (states[field] == _SAID[field]), states["decided"][field], states[field])
+
+
+def _lower(kept: Rows, absent: Rows, rows: Rows, owner: Ints, which: Ints, **sources: str) -> None:
+    """Keep the least of these fields, taken together: each later one only breaks ties in those before."""
+    if not len(which):
+        return
+    replaced = np.zeros(len(kept), np.bool_)
+    for field, source in sources.items():
+        column, given, owners = (
+            np.where(replaced, absent[field], kept[field]),
+            rows[source][which],
+            owner[which],
+        )
+        np.minimum.at(column, owners, given)
+        if len(sources) > 1:
+            replaced |= column != kept[field]
+            which = which[given == column[owners]]
+        kept[field] = column

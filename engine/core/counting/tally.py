@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.core.arrays import Ints, Rows, grown, packed, unpacked
+from engine.core.arrays import Ints, Rows, grown, packed, stacked, unpacked
 from engine.core.catalogue import Catalogue
 from engine.core.counting.cohorts import Cohorts
 from engine.core.counting.entries import EARLY, LATE, ORPHAN, UNANSWERED
@@ -61,7 +61,7 @@ class Tally:
             waiting = entries["standing"] == UNANSWERED
             self._pending.add(slots[waiting], entries["closes_ms"][waiting], signs[waiting], actions)
         if postings:
-            entries = np.frombuffer(b"".join([posting.data for posting in postings]), postings[0].dtype)
+            entries = stacked(postings, postings[0].dtype)
             shown = entries.compress(entries["standing"] != ORPHAN)
             if len(shown):
                 self.history.add(self._loud.without(shown, catalogue), catalogue, self.now_ms)

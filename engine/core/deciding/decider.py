@@ -86,7 +86,7 @@ class Decider:
             for start in range(0, len(items), channel.chunk_rows):
                 chunk = items[start : start + channel.chunk_rows]
                 channel.fill([requests[i] for i in chunk], [decisions[i] for i in chunk], spent)
-        if predictors := self.catalogue.predictors:
+        if self.catalogue.had_predictors and (predictors := self.catalogue.predictors):
             for request, decision in zip(requests, decisions, strict=True):
                 decision.attributes = predictors.of(request.attributes) if decision.actions else None
         return decisions

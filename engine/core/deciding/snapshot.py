@@ -23,7 +23,7 @@ class Snapshot:
     def __init__(self, catalogue: Catalogue, channel: str, rng: np.random.Generator) -> None:
         self.catalogue, self.settings, self.rng = catalogue, catalogue.settings, rng
         self._version, self._slots = catalogue.version, catalogue.channels[channel].slots
-        self._outbound = catalogue.is_outbound(channel)
+        self._outbound = channel in catalogue.outbound_channels
         active = [slot for slot in self._slots if catalogue.actions[slot].status == "active"]
         self._actions = actions = [catalogue.actions[slot] for slot in active]
         self.channel = channel

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 
 from engine.core.deciding.decider import Decider
 from engine.core.deciding.portions import by_route, picked
@@ -9,10 +10,11 @@ from engine.core.messages import CheckedAction, CheckedRequest, Decision, Offer
 from engine.core.messages.requests import oversized
 from engine.core.outbound import records
 from engine.core.outbound.records import ChannelState, Commitment, Contacts, Generations, Use, pack
-from engine.core.store import Changes, Store, Writes
+from engine.core.store import NO_WRITES, Changes, Store, Writes
 
 _SURELY_SMALL = 8
 """Without `explain`, the limits on messages keep a decision with this many offers under its own limit."""
+_CHANNEL = attrgetter("channel")
 _FIRST_RUN = 4_096
 _UNEXPLAINED = "what was excluded is not known: the first request did not ask to `explain`"
 
@@ -21,8 +23,11 @@ def decide(
     store: Store, decider: Decider, requests: list[CheckedRequest], now_ms: int
 ) -> tuple[list[Decision], Writes]:
     """One decision for each request, in order, and what the outbound ones leave to be stored before the next call."""
-    is_outbound, changes, decisions = decider.catalogue.is_outbound, Changes(), dict[int, Decision]()
-    for channel, items in by_route(requests, lambda name: name if is_outbound(name) else None).items():
+    outbound = decider.catalogue.outbound_channels
+    if outbound.isdisjoint(map(_CHANNEL, requests)):
+        return decider.decide(requests, now_ms), NO_WRITES
+    changes, decisions = Changes(), dict[int, Decision]()
+    for channel, items in by_route(requests, lambda name: name if name in outbound else None).items():
         own = picked(requests, items)
         decided = (
             _ChannelRequests(store, decider, own, now_ms).decide(changes)

@@ -111,7 +111,7 @@ class Dashboard:
         """A decision with its exclusions, which is neither committed, logged nor counted."""
         [asked] = RequestBatch.checked([await _only_message(request)], now_ms()).requests
         asked.explain, decider = True, self._service.view.decider()
-        if not decider.catalogue.is_outbound(asked.channel):
+        if asked.channel not in decider.catalogue.outbound_channels:
             return answer(decider.decide([asked], now_ms())[0])
         with self._rehearsing.taken():
             async with self._service.through_kafka():
