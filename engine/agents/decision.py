@@ -49,7 +49,7 @@ class DecisionAgent(Agent):
             if decision := refusal_decision(batch.values[refusal.item], refusal, time_ms):
                 decisions.append(decision)
                 items.append(refusal.item)
-        correlations = batch.correlations and [batch.correlations[item] for item in items]
+        correlations = batch.correlations and list(map(batch.correlations.__getitem__, items))
         home = context.partition_for("decisions", self.partition)
         records.append(decision_records(decisions, encode_decisions(decisions), correlations, home))
         offers = Offers(context.catalogue).add(decisions, time_ms)

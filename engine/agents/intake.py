@@ -35,7 +35,9 @@ class IntakeAgent(Agent):
 
     def handle(self, batch: Batch) -> Iterator[Output]:
         self.pace_s = min(0.05 + len(batch.values) / 20_000, 0.25)
-        sizes = np.fromiter(map(len, batch.values), np.int64, len(batch.values)) + ROW.itemsize
+        sizes = np.full(len(batch.values), ROW.itemsize)
+        if self.context.catalogue.had_predictors or self.partition.topic == "offers":
+            sizes += np.fromiter(map(len, batch.values), np.int64, len(sizes))
         for part in cut(sizes, _PORTION_BYTES):
             events, items, refusals = self._read(batch.values[part], batch.arrivals_ms[part])
             if refusals:

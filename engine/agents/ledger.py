@@ -70,6 +70,7 @@ class LedgerAgent(Agent):
             ).writes
             self._stored.position = int(batch.offsets[replayed - 1]) + 1
             self._ids.write(writes, pack(self._stored))
+            self._limit_batches()
         if replayed < len(batch.values):
             yield self._post(batch.values[replayed:], batch.end, int(batch.arrivals_ms[-1]))
 
@@ -92,7 +93,8 @@ class LedgerAgent(Agent):
         def store() -> None:
             self._ids.write(writes, checkpoint)
             self._stored = counted
-            self._limit_batches()
+            if events.predictors:
+                self._limit_batches()
             metrics.REPEATS.labels("event").inc(repeats)
 
         records = [

@@ -16,6 +16,9 @@ Hashes = NDArray[np.uint64]
 Rows = NDArray[np.void]
 """A structured array: one row a record."""
 
+Arrays = dict[str, NDArray[Any]]
+"""What a part of the tally saves, by name."""
+
 A = TypeVar("A", bound=NDArray[Any])
 
 NEVER = np.iinfo(np.int64).max
@@ -92,11 +95,11 @@ def as_bytes(array: NDArray[Any]) -> list[bytes]:
     return rows
 
 
-def packed(arrays: dict[str, Any]) -> bytes:
+def packed(arrays: Arrays) -> bytes:
     np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
     return file.getvalue()
 
 
-def unpacked(data: bytes | memoryview) -> dict[str, NDArray[Any]]:
+def unpacked(data: bytes | memoryview) -> Arrays:
     with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
         return dict(arrays)

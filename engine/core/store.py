@@ -30,6 +30,8 @@ class Writes(NamedTuple):
 
     def schedule(self) -> Iterator[tuple[int, Hashes]]:
         """The new keys, grouped by the time at which to forget them."""
+        if not len(self.forget_ms):
+            return iter(())
         order = np.argsort(self.forget_ms, kind="stable")
         times, starts = np.unique(self.forget_ms[order], return_index=True)
         groups = np.split(self.new_keys.take(order, axis=0), starts[1:])

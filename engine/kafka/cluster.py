@@ -16,7 +16,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, ListOffsetsResultInfo, OffsetSpec
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from engine.errors import BadInput, BrokerUnreachable, EngineError
@@ -260,14 +260,14 @@ class Cluster:
         return answer
 
     def _list(
-        self, partitions: Iterable[Partition], spec: Any, edge: Edge, least: int = -1
-    ) -> dict[Partition, Any]:
+        self, partitions: Iterable[Partition], spec: OffsetSpec, edge: Edge, least: int = -1
+    ) -> dict[Partition, ListOffsetsResultInfo]:
         wanted = {self.at(partition): spec for partition in partitions}
         if not wanted:
             return {}
         level = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
 
-        def ask() -> dict[Partition, Any]:
+        def ask() -> dict[Partition, ListOffsetsResultInfo]:
             futures = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_S)
             try:
                 found = {

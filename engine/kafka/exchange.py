@@ -52,7 +52,7 @@ class Exchange:
                     f"{first.request_id!r}, after {timeout_s:g} s: is a worker running for {self._cluster.prefix!r}?"
                 )
             messages = self._reader.poll(0.1)
-            for message, correlation in zip(messages, correlations_of(messages), strict=True):
+            for message, correlation in zip(messages, correlations_of(messages), strict=False):
                 if correlation and correlation.startswith(call):
                     answers[int(correlation[len(call) :])] = _decode(message.value() or b"")
         self._used_at = time.monotonic()

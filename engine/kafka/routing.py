@@ -25,6 +25,7 @@ def owner_of(channel: str, catalogue: Catalogue, partitions: int) -> int | None:
 
 
 def correlations_of(messages: Sequence[Message]) -> list[bytes | None]:
+    """Empty if no message has one."""
     correlations: list[bytes | None] = []
     headers = map(Message.headers, messages)
     while len(correlations) < len(messages):
@@ -32,7 +33,7 @@ def correlations_of(messages: Sequence[Message]) -> list[bytes | None]:
             correlations.extend(_correlation(own) if own else None for own in headers)
         except (UnicodeDecodeError, SystemError):  # a header's name is not UTF-8; `headers` goes on after it
             correlations.append(None)
-    return correlations
+    return [] if correlations.count(None) == len(messages) else correlations
 
 
 def decision_records(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.arrays import Ints, Rows, grown
+from engine.core.arrays import Arrays, Ints, Rows, grown
 from engine.core.catalogue import Catalogue
 from engine.core.counting.events import NO_GROUP, POSITIVE
 
@@ -93,7 +93,7 @@ class Cohorts:
                 self.channels[channel] = Periods()
             self.channels[channel].add(times_ms[rows], cells[rows], signs[rows], cuts_ms)
 
-    def dump(self) -> dict[str, Any]:
+    def dump(self) -> Arrays:
         kept, empty = self.channels.values(), Periods()
         return {
             "ungrouped": self.ungrouped,
@@ -102,7 +102,7 @@ class Cohorts:
             "counts": np.concatenate([periods.counts for periods in (empty, *kept)]),
         }
 
-    def load(self, arrays: dict[str, Any]) -> None:
+    def load(self, arrays: Arrays) -> None:
         self.ungrouped, self.channels, self.derived = np.array(arrays["ungrouped"]), {}, {}
         row = 0
         for channel, shift, length in arrays["channels"].tolist():

@@ -5,14 +5,12 @@ powers of two of the epoch, so buckets only ever merge: what is stored depends o
 order, and an entry that takes another back always finds its bucket.
 """
 
-from typing import Any, NamedTuple
-
 import numpy as np
-from numpy.typing import NDArray
 
-from engine.core.arrays import NEVER, Floats, Ints, Rows, grown
+from engine.core.arrays import NEVER, Arrays, Floats, Ints, Rows, grown
 from engine.core.catalogue import Catalogue
 from engine.core.counting.events import NEGATIVE, POSITIVE
+from engine.core.counting.past import DELAY_EDGES_MS, UPLOAD_MS, Lower, Past, bins_passed
 
 _FINEST_BITS = 3
 """The narrowest bucket is 8 ms."""
@@ -25,47 +23,9 @@ _SHOWN, _POSITIVES, _TIMES, _SCORES, _SCORED_POSITIVES = range(5)
 _PLAIN_KINDS, _ALL_KINDS = 3, 5
 """The sums of scores take no room until an impression has a score."""
 
-UPLOAD_MS = 3_600_000
-"""Old events that arrive with shorter pauses than this belong to one upload."""
-DELAY_EDGES_MS = np.concatenate([[0.0, 1.0], 2.0 ** (np.arange(9, 117) / 3)])
-"""Delays are counted between these: none at all, under 8 ms, then three bins a doubling up to 14 years."""
-
-
 _LAST_POSITIONS = np.array([1, 2, 3, 4, 5, 6, 8, 11, 16, 24, 40])
 """Positions are counted in bands, which end at these. Band 0 is the top, and takes those that are not known."""
 _BAND_BITS = 4
-
-
-class Lower(NamedTuple):
-    """The part of a `Past` that stood below the top. Tables are bucket by pair of action and band."""
-
-    action: Ints
-    band: Ints
-    shown: Floats
-    positives: Floats
-    scores: Floats
-    scored_positives: Floats
-
-
-class Past(NamedTuple):
-    """Some actions' history. Buckets run from oldest to newest; tables are bucket by action."""
-
-    first_ms: Ints
-    last_ms: Ints
-    mean_ms: Floats
-    shown: Floats
-    positives: Floats
-    scores: Floats
-    """The sum of the scores that impressions echoed."""
-    scored_positives: Floats
-    delays: Floats
-    """Positives, delay bin by action."""
-    answered_ms: Ints
-    """By action, the time of the latest positive."""
-    arrived_ms: Ints
-    lag_ms: Ints
-    """By action, when its latest event that was already old arrived, and how old the oldest of that upload was."""
-    lower: Lower
 
 
 class History:
@@ -141,7 +101,7 @@ class History:
             self._lower_of(slots, buckets),
         )
 
-    def dump(self) -> dict[str, NDArray[Any]]:
+    def dump(self) -> Arrays:
         used = self._used()
         actions = len(np.trim_zeros(self.revisions, "b"))
         return {
@@ -155,7 +115,7 @@ class History:
             "uploads": self._uploads[:, :actions],
         }
 
-    def load(self, arrays: dict[str, NDArray[Any]]) -> None:
+    def load(self, arrays: Arrays) -> None:
         first_ms, last_ms, sums = arrays["first_ms"], arrays["last_ms"], arrays["sums"]
         buckets = _buckets(first_ms, int(last_ms.max(initial=0)))
         self._first_ms, self._last_ms = np.full(_BUCKETS, NEVER), np.full(_BUCKETS, -1)
@@ -241,11 +201,6 @@ def _add(table: Floats, entries: Rows, buckets: Ints, columns: Ints, times_ms: I
     if scored.any():
         np.add.at(sums, cells[scored] + _SCORES * room, signs[scored] * scores[scored])
         np.add.at(sums, cells[positive] + _SCORED_POSITIVES * room, signs[positive] * scored[positive])
-
-
-def bins_passed(ages_ms: Floats | Ints, *, wholly: bool = False) -> Ints:
-    """How many delay bins begin at or before each age; or how many hold no longer delay than it."""
-    return np.searchsorted(DELAY_EDGES_MS[1:] - 1 if wholly else DELAY_EDGES_MS[:-1], ages_ms, side="right")
 
 
 def _buckets(times_ms: Ints, latest_ms: int) -> Ints:

@@ -13,9 +13,9 @@ import numpy as np
 
 from engine.core.arrays import NEVER, Hashes, Ints, Rows, as_bytes, differ, rounded_up, stacked
 from engine.core.counting import states
-from engine.core.counting.entries import entries_of, examples_of
+from engine.core.counting.entries import ENTRY, EXAMPLE, entries_of, examples_of
 from engine.core.counting.events import NO_PREDICTORS, OFFER, Events
-from engine.core.store import KEPT, Changes, Store, Writes
+from engine.core.store import KEPT, NO_WRITES, Changes, Store, Writes
 
 _WAITING = np.array([0, 1], np.uint64)
 """Turns an id into the key of its waiting offer, which is its neighbour in a sorted store."""
@@ -47,6 +47,8 @@ class Posting(NamedTuple):
 
 def post(events: Events, store: Store) -> Posting:
     """What a batch of events changes. The caller stores the writes before it posts another batch."""
+    if not len(events.rows):  # as on most journal partitions, most of the time, while traffic is light
+        return Posting(np.empty(0, ENTRY), np.empty(0, EXAMPLE), NO_WRITES, 0, 0)
     rows, summary, changes = events.rows, Summary.of(store), Changes()
     first, owner = _distinct(rows["id"])
     samples, is_offer = rows.take(first), rows["kind"] == OFFER

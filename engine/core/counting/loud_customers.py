@@ -8,12 +8,9 @@ An id that is loud before the others have taught anything is taken for the site'
 for as long as it responds at roughly the others' rate.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from engine.core.arrays import Mask, Rows, grown
+from engine.core.arrays import Arrays, Mask, Rows, grown
 from engine.core.catalogue import Catalogue
 from engine.core.counting.events import POSITIVE
 
@@ -57,8 +54,8 @@ class LoudCustomers:
         muted = loud & ~(self._anonymous[channels] & plausible)
         return entries.compress(~muted.ravel().take(cells)) if muted.any() else entries
 
-    def dump(self) -> dict[str, NDArray[Any]]:
+    def dump(self) -> Arrays:
         return {"counts": self._counts, "anonymous": self._anonymous}
 
-    def load(self, arrays: dict[str, NDArray[Any]]) -> None:
+    def load(self, arrays: Arrays) -> None:
         self._counts, self._anonymous = arrays["counts"], arrays["anonymous"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from engine.core.arrays import Ints, grown
+from engine.core.arrays import Arrays, Ints, grown
 
 _SLOT_BITS = 17
 _LOOSE_ROWS = 1 << 16
@@ -43,12 +43,12 @@ class Pending:
         self._drop(self._keys[:cut], self._sizes[:cut])
         self._keys, self._sizes = self._keys[cut:], self._sizes[cut:]
 
-    def dump(self) -> dict[str, Ints]:
+    def dump(self) -> Arrays:
         self._pack()
         closed_ms = np.array(self.closed_ms)
         return {"counts": self.counts, "closed_ms": closed_ms, "keys": self._keys, "sizes": self._sizes}
 
-    def load(self, arrays: dict[str, Ints]) -> None:
+    def load(self, arrays: Arrays) -> None:
         self.counts, self.closed_ms = arrays["counts"], int(arrays["closed_ms"])
         self._keys, self._sizes = arrays["keys"], arrays["sizes"]
 

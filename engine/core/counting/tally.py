@@ -1,10 +1,10 @@
 """The sum of the ledger's entries: all that the engine has learned."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from engine.core.arrays import Ints, Rows, grown, packed, stacked, unpacked
+from engine.core.arrays import Arrays, Ints, Rows, grown, packed, stacked, unpacked
 from engine.core.catalogue import Catalogue
 from engine.core.counting.cohorts import Cohorts
 from engine.core.counting.entries import EARLY, LATE, ORPHAN, UNANSWERED
@@ -85,7 +85,7 @@ class Tally:
         return Responses(totals[POSITIVE] + totals[NEGATIVE], totals[_LATE], totals[_EARLY], totals[ORPHAN])
 
     def dump(self) -> bytes:
-        arrays: dict[str, Any] = {"sums": self._sums}
+        arrays: Arrays = {"sums": self._sums}
         for name, part in self._parts().items():
             arrays |= {f"{name}.{key}": array for key, array in part.dump().items()}
         return packed(arrays)

@@ -4,7 +4,6 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ class Eligibility:
     def __bool__(self) -> bool:
         return bool(self._tests)
 
-    def passed(self, attributes: Sequence[Mapping[str, Any]]) -> Mask:
+    def passed(self, attributes: Sequence[Mapping[str, object]]) -> Mask:
         """One row a customer, one column an action."""
         # Counting passes means that attributes which nobody sent cost nothing.
         passes = np.zeros((len(attributes), len(self._needed)), np.uint8)
@@ -59,7 +58,7 @@ class _Tests:
         for place, conditions in enumerate(by_column.values()):
             self._add(place, conditions)
 
-    def passed(self, values: Mapping[Any, int]) -> Mask:
+    def passed(self, values: Mapping[Hashable, int]) -> Mask:
         """One row for each distinct value, given with its row; one column for each of `columns`."""
         kinds = np.fromiter(map(_KINDS.__getitem__, map(type, values)), np.int8, len(values))
         listed = np.zeros((len(values), len(self.columns)), np.bool_)
@@ -95,16 +94,16 @@ class _Tests:
             self._listed[key].append(place)
 
 
-def _key(value: Any) -> Any:
+def _key(value: object) -> object:
     """Booleans are wrapped, because Python takes True for 1."""
     return (value,) if type(value) is bool else value
 
 
-def _number(value: Any) -> float:
+def _number(value: object) -> float:
     """Zero for what is not a number, which only the test of its kind can refuse."""
     if type(value) is float:
         return value
     try:
         return float(value) if type(value) is int else 0.0
     except OverflowError:
-        return sys.float_info.max if value > 0 else -sys.float_info.max
+        return sys.float_info.max if isinstance(value, int) and value > 0 else -sys.float_info.max

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from operator import attrgetter
 from typing import TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ K = TypeVar("K")
 
 PORTION_BYTES = 3 << 20
 _DECISION_BYTES = 200
+_SHAPE = attrgetter("channel", "limit", "explain")
 
 
 def portions(
@@ -22,12 +23,13 @@ def portions(
 ) -> Iterator[slice]:
     """At least one, and none is empty unless `requests` is. `sizes` are the requests' own, in bytes."""
 
-    @cache
-    def decision_bytes(channel: str, limit: int | None, explain: bool | None) -> int:
-        return _DECISION_BYTES + catalogue.answer_sizes(channel).of(limit, explain)
-
-    answers = [decision_bytes(request.channel, request.limit, request.explain) for request in requests]
-    return cut(np.add(sizes, answers), PORTION_BYTES)
+    shapes = list(map(_SHAPE, requests))
+    answers = {
+        shape: _DECISION_BYTES + catalogue.answer_sizes(shape[0]).of(*shape[1:]) for shape in set(shapes)
+    }
+    if sum(sizes) + len(shapes) * max(answers.values(), default=0) < PORTION_BYTES:
+        return iter([slice(0, len(shapes))])
+    return cut(np.add(sizes, list(map(answers.__getitem__, shapes))), PORTION_BYTES)
 
 
 def by_route(requests: Sequence[CheckedRequest], route: Callable[[str], K]) -> dict[K, Sequence[int]]:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from engine.core.arrays import Floats
-from engine.core.counting.history import Past
+from engine.core.counting.past import Past
 from engine.core.learning.channels import Channels
 from engine.core.learning.drift import Mixture, Priors, follow
 from engine.core.learning.estimates import Estimates, Observations, bounded, counted

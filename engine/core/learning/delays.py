@@ -3,7 +3,7 @@
 import numpy as np
 
 from engine.core.arrays import Floats, Ints
-from engine.core.counting.history import DELAY_EDGES_MS, Past, bins_passed
+from engine.core.counting.past import DELAY_EDGES_MS, Past, bins_passed
 from engine.core.learning.channels import Channels
 
 _CHANNEL_POSITIVES = 30.0

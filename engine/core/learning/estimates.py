@@ -9,7 +9,7 @@ from scipy.special import betaincinv
 
 from engine.core.arrays import Floats, Ints
 from engine.core.catalogue import Catalogue
-from engine.core.counting.history import Past
+from engine.core.counting.past import Past
 from engine.core.counting.tally import Counts
 from engine.core.learning.channels import Channels
 from engine.core.learning.prior import Gamma

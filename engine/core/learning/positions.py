@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import expit
 
 from engine.core.arrays import Floats, Ints
-from engine.core.counting.history import Past
+from engine.core.counting.past import Past
 from engine.core.learning.channels import Channels
 
 _STEP, _STEP_SPREAD = -0.3, 0.45

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit, xlogy
 
 from engine.core.arrays import Floats, Ints, Mask
-from engine.core.counting.history import UPLOAD_MS, Past, bins_passed
+from engine.core.counting.past import UPLOAD_MS, Past, bins_passed
 from engine.core.learning.channels import Channels
 from engine.core.learning.delays import delays
 from engine.core.learning.prior import Gamma, log_likelihood, normalised

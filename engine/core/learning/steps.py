@@ -3,7 +3,7 @@
 import numpy as np
 
 from engine.core.arrays import Floats, Ints, Mask
-from engine.core.counting.history import Past
+from engine.core.counting.past import Past
 from engine.core.learning.channels import Channels
 
 _STEPS = 16
