@@ -99,14 +99,11 @@ def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], ob
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
     """Aligned columns, never cut to fit: the first are text, the rest figures."""
-    from rich.console import Console
-    from rich.table import Column, Table
+    from tabulate import tabulate
 
-    columns = (Column(name, justify="left" if n < text_columns else "right") for n, name in enumerate(header))
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(shown, row))
-    Console(width=1_000_000, markup=False, emoji=False, highlight=False).print(table)
+    cells = [list(map(shown, row)) for row in rows]
+    sides = ["left" if column < text_columns else "right" for column in range(len(header) if cells else 0)]
+    print(tabulate(cells, header, "plain", colalign=sides, disable_numparse=True, preserve_whitespace=True))
 
 
 def counted(number: int, noun: str) -> str:

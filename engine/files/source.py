@@ -86,16 +86,15 @@ class Source:
                 return "utf_8_sig" if "é".encode(name, "ignore") == "é".encode() else name
             except LookupError:
                 raise BadInput(f"--encoding {name!r} is not an encoding; try utf-8 or cp1252") from None
-        with (
-            self._bytes() as file
-        ):  # plain ASCII tells nothing, so the sample is the header and the first other lines
+        # Plain ASCII tells nothing, so the sample is the header and the first lines that hold anything else.
+        with self._bytes() as file:
             header, lines = file.readline(_LINE_BYTES), iter(partial(file.readline, _LINE_BYTES), b"")
-            sample = header + b"".join(
-                islice((line for line in lines if not line.isascii() or 0 in line), _SAMPLE_LINES)
-            )
-        if not (
-            found := chardet.detect(sample, compat_names=False, include_encodings=_ENCODINGS)["encoding"]
-        ):
+            telling = (line for line in lines if not line.isascii() or 0 in line)
+            sample = header + b"".join(islice(telling, _SAMPLE_LINES))
+        if sample.isascii() and 0 not in sample:
+            return "utf_8"
+        found = chardet.detect(sample, compat_names=False, include_encodings=_ENCODINGS)["encoding"]
+        if not found:
             raise BadInput(f"{self.name} is not text in an encoding that is known here: give --encoding")
         if not found.startswith("utf"):
             self.spelling.notify(f"Reading {self.name} as {found}; if that is wrong, give --encoding.")

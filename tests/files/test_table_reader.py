@@ -166,3 +166,10 @@ def test_a_table_that_is_written_in_parts_is_whole_and_in_order(tmp_path, name):
         for start in range(0, len(texts), 5_000):
             write([{"id": text} for text in texts[start : start + 5_000]])
     assert read(tmp_path / name, {"id": ids.identifier}) == [(text,) for text in texts]
+
+
+@pytest.mark.parametrize(("town", "encoding"), [("Lyon", "ascii"), ("Orléans", "utf-8"), ("Lyon", "utf-16")])
+def test_only_a_guessed_encoding_is_mentioned(tmp_path, town, encoding):
+    notes = []
+    content = f"customer_id,town,spend\n1,{town},1\n".encode(encoding)
+    assert customers(tmp_path, content, notify=notes.append) == [("1", town, 1)] and not notes
