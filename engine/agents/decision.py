@@ -41,10 +41,8 @@ class DecisionAgent(Agent):
         routes = by_route(requests, lambda name: owner_of(name, context.catalogue, context.width("outbound")))
         inbound = routes.get(None, ())
         records = [_passed_on(batch, picked(items, own), to) for to, own in routes.items() if to is not None]
-        decisions, items = (
-            context.decider().decide(picked(requests, inbound), time_ms),
-            picked(items, inbound),
-        )
+        decisions = context.decider().decide(picked(requests, inbound), time_ms)
+        items = picked(items, inbound)
         for refusal in refused:
             if decision := refusal_decision(batch.values[refusal.item], refusal, time_ms):
                 decisions.append(decision)

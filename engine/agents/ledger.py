@@ -41,9 +41,8 @@ class LedgerAgent(Agent):
         self._start, self._trimmed_at = 0, time.monotonic()
 
     async def open(self, kafka: Connection) -> int:
-        last = await kafka.call(
-            read_last, kafka.cluster, Partition("checkpoints", self.partition.number), "end"
-        )
+        checkpoints = Partition("checkpoints", self.partition.number)
+        last = await kafka.call(read_last, kafka.cluster, checkpoints, "end")
         return self.resume(last.value() if last else None, await kafka.offset(self.partition, "start"))
 
     def resume(self, checkpoint: bytes | None, start: int) -> int:
@@ -65,9 +64,8 @@ class LedgerAgent(Agent):
     def handle(self, batch: Batch) -> Iterator[Output]:
         self._ids.forget(self._stored.progress.watermark_ms)
         if replayed := int(batch.offsets.searchsorted(self._counted.position)):
-            writes = ledger.post(
-                _new_events(batch.values[:replayed], self._stored.progress), self._ids
-            ).writes
+            events = _new_events(batch.values[:replayed], self._stored.progress)
+            writes = ledger.post(events, self._ids).writes
             self._stored.position = int(batch.offsets[replayed - 1]) + 1
             self._ids.write(writes, pack(self._stored))
             self._limit_batches()
@@ -120,9 +118,8 @@ def _new_events(values: Sequence[bytes], progress: Progress) -> Events:
         if count := len(body) // (8 + ROW.itemsize):
             mark = header.marks[0]
             offsets = np.frombuffer(body, "<i8", count)
-            sent_before = int(
-                offsets.searchsorted(progress.position(mark.topic, mark.topic_id, mark.partition))
-            )
+            reached = progress.position(mark.topic, mark.topic_id, mark.partition)
+            sent_before = int(offsets.searchsorted(reached))
             parts.append(body[8 * count + ROW.itemsize * sent_before :])
             predictors |= header.predictors
         for mark in header.marks:

@@ -107,9 +107,8 @@ class LoopRunner:
         # whatever a dead worker left open, which would otherwise hold up readers until it timed out.
         self._writer, *_ = THREADS.map(self._fence, owned)
         self._positions = THREADS.submit(self.cluster.committed, self._role, owned).result(DEADLINE_S)
-        deleted = THREADS.map(
-            partial(deleted_after, self.cluster), owned, [self._positions[p] for p in owned]
-        )
+        positions = [self._positions[partition] for partition in owned]
+        deleted = THREADS.map(partial(deleted_after, self.cluster), owned, positions)
         for partition, gone in zip(owned, deleted, strict=True):
             if gone:
                 self._skip(partition, gone, input_lost(gone))
@@ -141,9 +140,8 @@ class LoopRunner:
         if by_partition:
             self._view.catch_up(self._view.latest_ends())
         moved = [partition for partition, end in ends.items() if end > self._positions[partition]]
-        self._commit(
-            (p, out) for p in moved for out in self._agent(p).handle(_batch(by_partition[p], ends[p]))
-        )
+        batches = ((partition, _batch(by_partition[partition], ends[partition])) for partition in moved)
+        self._commit((p, output) for p, batch in batches for output in self._agent(p).handle(batch))
         for partition, offset in too_large.items():  # librdkafka would fetch that batch again for ever
             skipped = direct.batch_around(self.cluster, partition, offset)
             self._skip(partition, skipped, batch_too_large(skipped))

@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
-from outside import action
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from outside import action, event
 
 from benchmarks.positions import WORLDS, play
 from engine import Engine
 
+SCORES = st.sampled_from([None, 0, 1e-9, 0.3, 1])
 HOUR = 3_600_000
 EFFECTS = np.array([1, 0.5, 0.25])
 
@@ -69,3 +72,25 @@ def test_high_scores_at_the_top_are_not_taken_for_the_position():
 def test_a_better_newcomer_takes_the_top(seed):
     _, leads = play(WORLDS["a better newcomer"], seed)
     assert leads
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from("ab"), st.integers(1, 1_000), st.booleans(), SCORES, st.integers(0, 3))
+    )
+)
+@settings(max_examples=60)
+def test_any_positions_give_usable_beliefs(shown):
+    now = [1_800_000_000_000]
+    engine = Engine(clock=lambda: now[0])
+    engine.put_actions([action("a"), action("b", "web-2")])
+    for number, (name, position, won, score, hours) in enumerate(shown):
+        seen = event(number, name, position=position, score=score)
+        engine.record_impressions([seen])
+        engine.record_responses([seen | {"outcome": "positive"}] * won)
+        now[0] += hours * HOUR
+    for belief in engine.beliefs().values():
+        assert 0 <= belief.low <= belief.propensity <= belief.high <= 1
+        assert all(
+            0 < figure < np.inf for figure in (belief.alpha, belief.beta, belief.evidence, belief.score_scale)
+        )

@@ -55,16 +55,12 @@ def at_top(past: Past, channels: Channels) -> AtTop:
         exposure = np.where(scored, scores * (shown > 0), shown)
         positives = np.where(scored, by_band(past.scored_positives, lower.scored_positives), positives)
     telling = (np.count_nonzero(exposure, axis=2) > 1) & positives.any(axis=2)
-    logs, covariance, chances = _fit(
-        exposure[telling], positives[telling], channel[telling.nonzero()[0]], len(numbers)
-    )
+    positives, rows_channel = (positives * (exposure > 0))[telling], channel[telling.nonzero()[0]]
+    logs, covariance, chances = _fit(exposure[telling], positives, rows_channel, len(numbers))
 
-    effects = np.exp(logs)[channel, None]
-    new_shown, new_scores = past.shown.copy(), past.scores.copy()
-    new_shown[:, actions], new_scores[:, actions] = (
-        (shown * effects).sum(axis=2).T,
-        (scores * effects).sum(axis=2).T,
-    )
+    effects, new_shown, new_scores = np.exp(logs)[channel, None], past.shown.copy(), past.scores.copy()
+    new_shown[:, actions] = (shown * effects).sum(axis=2).T
+    new_scores[:, actions] = (scores * effects).sum(axis=2).T
     shares = (shown * effects).sum(axis=1) / np.maximum(new_shown[:, actions].sum(axis=0), 1e-9)[:, None]
     doubt[actions] = np.einsum("ap,apq,aq->a", shares, covariance[channel], shares)
     matters[actions] = chances[channel]
@@ -74,14 +70,15 @@ def at_top(past: Past, channels: Channels) -> AtTop:
 def _fit(exposure: Floats, positives: Floats, channel: Ints, channels: int) -> tuple[Floats, Floats, Floats]:
     """Each channel's log effects by band, their covariance, and the chance that position matters.
 
-    A row of the tables is one action in one bucket.
+    A row of the tables is one action in one bucket, and they are sorted by channel.
     """
     bands, totals = exposure.shape[1], positives.sum(axis=1, keepdims=True)
     from_steps = np.tri(bands, bands - 1, -1)  # log effects are the sums of the steps above them
+    present, starts = np.unique(channel, return_index=True)
 
     def summed(by_row: Floats) -> Floats:
         sums = np.zeros((channels, *by_row.shape[1:]))
-        np.add.at(sums, channel, by_row)
+        sums[present] = np.add.reduceat(by_row, starts)
         return sums
 
     def shares(steps: Floats) -> Floats:
@@ -95,10 +92,10 @@ def _fit(exposure: Floats, positives: Floats, channel: Ints, channels: int) -> t
     steps = np.full((channels, bands - 1), _STEP)
     for _ in range(12):  # Newton's method
         share = shares(steps)
-        slope = summed(positives - totals * share) @ from_steps - (steps - _STEP) / _STEP_SPREAD**2
-        spread = summed(totals * share)[:, None] * np.eye(bands) - summed(
-            (totals * share)[:, None] * share[:, :, None]
-        )
+        expected = totals * share
+        slope = summed(positives - expected) @ from_steps - (steps - _STEP) / _STEP_SPREAD**2
+        shared = np.stack([summed(expected * share[:, [band]]) for band in range(bands)], axis=1)
+        spread = summed(expected)[:, None] * np.eye(bands) - shared
         curvature = from_steps.T @ spread @ from_steps + np.eye(bands - 1) / _STEP_SPREAD**2
         move = np.linalg.solve(curvature, slope[..., None])[..., 0]
         steps += move / np.maximum(np.abs(move).max(axis=1, keepdims=True), 1)
@@ -106,9 +103,8 @@ def _fit(exposure: Floats, positives: Floats, channel: Ints, channels: int) -> t
             break
 
     # The odds of the two accounts, by Laplace's approximation.
-    penalty = (((steps - _STEP) / _STEP_SPREAD) ** 2).sum(axis=1) + np.linalg.slogdet(
-        curvature * _STEP_SPREAD**2
-    )[1]
+    _, narrowing = np.linalg.slogdet(curvature * _STEP_SPREAD**2)
+    penalty = (((steps - _STEP) / _STEP_SPREAD) ** 2).sum(axis=1) + narrowing
     matters = expit(log_likelihood(steps) - penalty / 2 - log_likelihood(0 * steps) - _FLAT_LOG_ODDS)[:, None]
     logs, covariance = steps @ from_steps.T, from_steps @ np.linalg.inv(curvature) @ from_steps.T
     disagreement = (1 - matters)[..., None] * logs[:, None] * logs[:, :, None]
