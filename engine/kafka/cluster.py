@@ -241,9 +241,10 @@ class Cluster:
 
     def _describing(self, topics: Iterable[str]) -> Callable[[], dict[str, Topic]]:
         """Send the request, and return what waits for its answer."""
-        names = TopicCollection([self.name(topic) for topic in topics])
-        futures = self.admin.describe_topics(names, request_timeout=REQUEST_S)
+        names = [self.name(topic) for topic in topics]
+        futures = self.admin.describe_topics(TopicCollection(names), request_timeout=REQUEST_S)
 
+        @self._refreshing(names[:1])
         def answer() -> dict[str, Topic]:
             found = {}
             for name, future in futures.items():
@@ -267,25 +268,31 @@ class Cluster:
             return {}
         level = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
 
+        @self._refreshing({at.topic for at in wanted})
         def ask() -> dict[Partition, ListOffsetsResultInfo]:
             futures = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_S)
-            try:
-                found = {
-                    Partition(self.short(at.topic), at.partition): f.result(2 * REQUEST_S)
-                    for at, f in futures.items()
-                }
-                # When a broker goes away in mid-request, librdkafka can report success with no offset.
-                if any(answer.offset < least for answer in found.values()):
-                    raise KafkaException(KafkaError(KafkaError._TRANSPORT, "the broker gave no offset"))
-            except KafkaException:
-                # The admin client goes on asking a former leader until its metadata is refreshed.
-                self.admin.poll(0)
-                for name in {at.topic for at in wanted}:
-                    self.admin.list_topics(name, timeout=1)
-                raise
+            found = {
+                Partition(self.short(at.topic), at.partition): f.result(2 * REQUEST_S)
+                for at, f in futures.items()
+            }
+            # When a broker goes away in mid-request, librdkafka can report success with no offset.
+            if any(answer.offset < least for answer in found.values()):
+                raise KafkaException(KafkaError(KafkaError._TRANSPORT, "the broker gave no offset"))
             return found
 
         return patiently(ask, self.patience_s)
+
+    @contextmanager
+    def _refreshing(self, names: Collection[str]) -> Iterator[None]:
+        """After a failure, the admin client would go on asking a former leader or controller for minutes."""
+        try:
+            yield
+        except KafkaException as error:
+            if not permanent(error):
+                self.admin.poll(0)
+                for name in names:
+                    self.admin.list_topics(name, timeout=1)
+            raise
 
     def _connect(self) -> int:
         def unanswered(error: BaseException) -> bool:

@@ -184,11 +184,11 @@ def test_a_refused_campaign_asks_for_nothing(live, run, tmp_path, rows, flags, s
 
 
 def test_a_send_log_with_only_the_three_ids_is_joined_to_its_campaign(live, run):
-    live.put_actions([outbound("post", "postcard"), outbound("post", "brochure")])
+    live.put_actions([outbound("mailbox", "postcard"), outbound("mailbox", "brochure")])
     write("customers.csv", [["customer_id"], *([f"c{n}"] for n in range(30))])
-    run("campaign customers.csv --channel post --run-id w1 --limit 2 --out offers.csv")
+    run("campaign customers.csv --channel mailbox --run-id w1 --limit 2 --out offers.csv")
     with open("offers.csv") as offers:  # noqa: PTH123
         write("sent.csv", [row[:3] for row in csv.reader(offers)])
     run("send impressions sent.csv")
     live.sync()
-    assert (live.lift()["post"].model.impressions, live.lift()["post"].ungrouped) == (60, 0)
+    assert (live.lift()["mailbox"].model.impressions, live.lift()["mailbox"].ungrouped) == (60, 0)
