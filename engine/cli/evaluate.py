@@ -65,6 +65,6 @@ def _print(result: "Evaluation") -> None:
         share = f"{gain.mean / result.positives:+z.1%}" if result.positives else "-"
         intervals = f"{won.low:z,.0f} to {won.high:z,.0f}", f"{gain.low:+z,.0f} to {gain.high:+z,.0f}"
         rows.append((name, f"{won.mean:,.0f}", intervals[0], f"{gain.mean:+z,.0f}", intervals[1], share))
-    print_table(("PolicyName", "Positives", "95% interval", "Over the log", "95% interval", "Gain"), rows)
+    print_table(("Policy", "Positives", "95% interval", "Over the log", "95% interval", "Gain"), rows)
     for warning in result.warnings.values():
         print(f"\n{shown(warning)}")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from engine.clock import now_ms
-from engine.core.messages import Attribute, CheckedAction, Condition
+from engine.core.messages import CheckedAction, Condition, Scalar
 from engine.core.messages.times import epoch_ms
 from engine.errors import BadInput
 from engine.files import cells
@@ -107,7 +107,7 @@ def _is_a_value(table: Table, column: Column, rules: Rules, word: str) -> bool:
     return True
 
 
-def _values(rules: Iterable[Condition]) -> list[Attribute]:
+def _values(rules: Iterable[Condition]) -> list[Scalar]:
     return [
         value for rule in rules for value in (rule.value if isinstance(rule.value, list) else [rule.value])
     ]

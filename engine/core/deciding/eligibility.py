@@ -34,7 +34,7 @@ class Eligibility:
         passes = np.zeros((len(attributes), len(self._needed)), np.uint8)
         for name in self._tests.keys() & set[str]().union(*attributes):
             values = [given.get(name) for given in attributes]
-            if bool in set(map(type, values)):
+            if not {bool, list}.isdisjoint(map(type, values)):
                 values = list(map(_key, values))
             places = {value: place for place, value in enumerate(set(values))}
             rows = np.fromiter(map(places.__getitem__, values), np.int64, len(values))
@@ -95,8 +95,8 @@ class _Tests:
 
 
 def _key(value: object) -> object:
-    """Booleans are wrapped, because Python takes True for 1."""
-    return (value,) if type(value) is bool else value
+    """Booleans are wrapped, because Python takes True for 1. A list passes no condition, like a missing value."""
+    return (value,) if type(value) is bool else None if type(value) is list else value
 
 
 def _number(value: object) -> float:

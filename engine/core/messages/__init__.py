@@ -32,7 +32,8 @@ Time = (
 Duration = Annotated[str, Meta(examples=["90s", "15m", "1h", "7d"])]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
-Attribute = str | int | float | bool
+Scalar = str | int | float | bool
+Attribute = Scalar | Annotated[list[str], Meta(max_length=limits.LIST_ITEMS)]
 Attributes = Annotated[dict[str, Attribute | None], Meta(max_length=limits.ATTRIBUTES)]
 
 
@@ -48,7 +49,7 @@ class Condition(Struct, forbid_unknown_fields=True, frozen=True):
 
     attribute: Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)]
     op: Annotated[str, _one_of(*OPERATORS)]
-    value: Attribute | list[Attribute]
+    value: Scalar | list[Scalar]
 
 
 class Budget(Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
@@ -127,6 +128,13 @@ else:
     CheckedAction, CheckedRequest = Action, Request
 
 
+class Because(Struct, frozen=True, gc=False):
+    """What one of the customer's attributes does to the odds of a positive: 2 doubles them."""
+
+    attribute: str
+    lift: float
+
+
 class Offer(Struct, omit_defaults=True, gc=False):
     """One chosen action of a decision."""
 
@@ -137,6 +145,7 @@ class Offer(Struct, omit_defaults=True, gc=False):
     score: float | None = None
     metadata: Any = None
     probability: float | None = None
+    because: list[Because] | None = None
 
 
 class Decision(Struct, omit_defaults=True, gc=False):

@@ -13,6 +13,8 @@ CANDIDATES = 20_000
 OFFERS = 1_000
 """The largest `limit` of a request."""
 ATTRIBUTES = 1_000
+LIST_ITEMS = 1_000
+"""In one attribute."""
 CONDITIONS = 100
 BATCH_BYTES, BATCH_RECORDS = 64_000_000, 1_000_000
 """A producer's batch of records, once decompressed."""
