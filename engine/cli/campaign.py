@@ -34,8 +34,8 @@ def campaign(
 ) -> None:
     """Choose an offer for every customer in a file.
 
-    Columns that the channel's rules name become attributes, and columns like `score.ACTION_ID` become scores.
-    A `candidates` column limits each customer to the actions that it lists.
+    Columns that the channel's rules or the setting `predictors` name become attributes, and columns like
+    `score.ACTION_ID` become scores. A `candidates` column limits each customer to the actions that it lists.
 
     Offers use up budgets and contact limits at once. After a crash, run the same command again: it costs
     nothing more, and writes the same file. Once the offers have gone out, tell the engine with
@@ -56,7 +56,8 @@ def campaign(
     output = table_writer(out, OFFER_COLUMNS) if out else nullcontext()
     with client_of(config) as client, output as write:
         with progress("Checking the file"):
-            customers = Customers(file, client.actions(include_retired=True).values(), channel, id_column)
+            actions = client.actions(include_retired=True).values()
+            customers = Customers(file, actions, channel, id_column, client.catalogue().predictors)
         requests = customers.requests(run_id, limit)
         with progress("Deciding", customers.count) as advance:
             for decisions in client.stream_decisions(requests, dry_run=dry_run):
@@ -66,6 +67,7 @@ def campaign(
                 advance(summary.customers)
     if json:
         about = {"run_id": run_id, "dry_run": dry_run, "unused_columns": customers.unused_columns}
+        about |= {"predictors": customers.predictors.names, "left_out": customers.predictors.left_out}
         print_json(about | msgspec.structs.asdict(summary))
         return
     _print(summary)

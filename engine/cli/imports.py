@@ -63,9 +63,11 @@ def history(
     """Learn from past impressions and their outcomes. Put the actions first.
 
     Columns: customer_id, action_id and outcome (positive, negative, 1, 0, or empty for no response); and if
-    you have them, time, response_time, request_id, group and score. Pega's interaction history is read as it is
-    exported. An import cannot be undone, so anything that would bias a rate stops it before it sends. Run it again
-    after an interruption, or on a longer export: no row counts twice.
+    you have them, time, response_time, request_id, group and score. Columns that the setting `predictors` names
+    are learned from too. Pega's interaction history is read as it is exported.
+
+    An import cannot be undone, so anything that would bias a rate stops it before it sends. Run it again after an
+    interruption, or on a longer export: no row counts twice.
     """
     from engine.clock import now_ms
     from engine.files.history.importing import import_history
@@ -80,7 +82,8 @@ def history(
     )
     with client_of(config) as client:
         with progress("Checking the file"):
-            rows = HistoryFile(file, list(client.actions(include_retired=True).values()), choices, now_ms())
+            actions = list(client.actions(include_retired=True).values())
+            rows = HistoryFile(file, actions, choices, now_ms(), client.catalogue().predictors)
         result = rows.result
         with progress("Importing", result.read) as advance, explained():
             import_history(client.cluster, rows, client.settings().grace_ms, advance, dry_run=dry_run)

@@ -28,12 +28,14 @@ def send(
     A table has a column for each field, such as request_id, customer_id, action_id, outcome and time. A
     campaign's offers can be sent as impressions just as they are. Impressions and responses that are sent twice count
     once. Answers to requests appear in `engine tail decisions`.
+
+    In requests and impressions, columns that the setting `predictors` names become attributes.
     """
     from engine.files import sending
     from engine.files.messages import Messages
 
     with client_of(config) as client:
-        messages = Messages(file, topic, client.actions().values())
+        messages = Messages(file, topic, client.actions().values(), client.catalogue().predictors)
         if topic == "actions":
             plan = sending.planned_puts(messages, client.catalogue())
             refuse_risks(plan.differences)
@@ -51,6 +53,8 @@ def send(
                 "sent": count,
                 "skipped": messages.skipped,
                 "unused_columns": messages.unused_columns,
+                "predictors": messages.predictors,
+                "left_out": messages.left_out,
             }
         )
         return

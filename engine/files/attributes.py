@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Container, Iterable
 
 from engine.clock import now_ms
 from engine.core.messages import CheckedAction, Condition, Scalar
@@ -31,20 +31,32 @@ def rules_by_attribute(actions: Iterable[CheckedAction]) -> dict[str, Rules]:
     return dict(tested)
 
 
+def rules_of_channels(actions: Collection[CheckedAction], action_ids: Container[str]) -> dict[str, Rules]:
+    """The rules of the channels that these actions are on."""
+    channels = {action.channel for action in actions if action.action_id in action_ids}
+    return rules_by_attribute(action for action in actions if action.channel in channels)
+
+
+def rule_type(rules: Rules) -> type | None:
+    """`float`, `bool` or `str`; None if the rules disagree."""
+    values = [value for own in rules.values() for value in _values(own)]
+    kinds = {float if type(value) is int else type(value) for value in values}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
 def attribute(table: Table, column: Column, rules: Rules) -> str:
-    tested = [value for own in rules.values() for value in _values(own)]
-    kinds = {float if type(value) is int else type(value) for value in tested}
-    if kinds == {float}:
+    kind = rule_type(rules)
+    if kind is float:
         number = cells.number(table, column)
         table.refuse(
             column, f"abs({number}) >= {2**53}", "has too many digits for a number: use text in the rule"
         )
         return number
-    if kinds == {bool}:
+    if kind is bool:
         return cells.boolean(table, column)
-    if kinds == {str}:
+    if kind is str:
         table.refuse(column, f"strlen({column.sql}) > {_TEXT_BYTES}", f"is over {_TEXT_BYTES:,} bytes long")
-        _respell(table, column, rules, sorted(set(map(str, tested))))
+        _respell(table, column, rules, sorted({str(word) for own in rules.values() for word in _values(own)}))
         return column.sql
     raise BadInput(
         f"the rules compare {column.name!r} with values of several types, and a column has one type"

@@ -6,11 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
+from engine.core.catalogue.predictors import Predictors
 from engine.core.messages import CheckedAction, Decision, limits
 from engine.errors import BadInput
 from engine.files import cells, ids, names
 from engine.files.attributes import Rules, attribute, rules_by_attribute
-from engine.files.messages import json_object
+from engine.files.messages import json_object, merged
+from engine.files.predictors import NO_PREDICTORS, PredictorColumns, wanted_by
+from engine.files.profiles import Rows
 from engine.files.scratch import literal
 from engine.files.source import Source
 from engine.files.table import Column, Table, key, some
@@ -61,10 +64,15 @@ class Summary(msgspec.Struct):
 
 
 class Customers:
-    """A checked customer file. The channel's rules say which columns are attributes, and of which type."""
+    """A checked customer file. The channel's rules and the `predictors` say which columns are attributes."""
 
     def __init__(
-        self, source: Source, actions: Iterable[CheckedAction], channel: str, id_column: str | None = None
+        self,
+        source: Source,
+        actions: Iterable[CheckedAction],
+        channel: str,
+        id_column: str | None = None,
+        predictors: Predictors = NO_PREDICTORS,
     ) -> None:
         catalogue = list(actions)
         self._channel, self._actions = channel, _actions_of(channel, catalogue)
@@ -72,7 +80,12 @@ class Customers:
         keys = {key(prefix + name) for name in tested for prefix in ("", "attributes.")} | {"candidates"}
         # Only in a list of customers is a plain `id` the customer's.
         id_names = (id_column,) if id_column else (*names.CUSTOMER[:2], "id", *names.CUSTOMER[2:])
-        table = Table(source, [id_names], lambda name: key(name) in keys or bool(_SCORE.fullmatch(name)))
+        wanted = wanted_by(predictors)
+        table = Table(
+            source, [id_names], lambda name: key(name) in keys or wanted(name) or bool(_SCORE.fullmatch(name))
+        )
+        if predictors:
+            table.spread("attributes")
         self._table, written_id = table, table.column(*id_names)
         self._id = Column(written_id.name, ids.customer(table, written_id))
 
@@ -82,9 +95,13 @@ class Customers:
         self._scores = {name: cells.share(table, column) for name, column in scores.items()}
         candidates = table.find("candidates")
         self._candidates = self._candidate_lists(candidates, catalogue) if candidates else None
-        used = {self._id, *columns.values(), *scores.values(), *filter(None, [candidates])}
+        own = {written_id, *scores.values(), *filter(None, [candidates])}
+        free = [column for column in table.columns if column not in own]
+        self.predictors = PredictorColumns(table, predictors, free, tested, columns)
+        self.predictors.read(Rows(customer=written_id.sql))
+        used = {self._id, *(own - {written_id}), *columns.values()}
         self._drop_repeated_rows(used)
-        self.unused_columns = table.unused(used)
+        self.unused_columns = table.unused(used | self.predictors.columns)
         self.count: int = table.one("SELECT count(*) FROM cells")[0]
 
     def requests(self, run_id: str, limit: int = 1) -> Iterator[list[bytes]]:
@@ -98,12 +115,14 @@ class Customers:
         fields = {"request_id": request_id, "customer_id": customer, "channel": literal(self._channel)}
         fields |= {"limit": str(limit)} if limit > 1 else {}
         fields |= {"candidates": self._candidates} if self._candidates else {}
-        for name, parts in (("attributes", self._attributes), ("scores", self._scores)):
-            fields |= {name: json_object(parts)} if parts else {}
+        fields |= {"scores": json_object(self._scores)} if self._scores else {}
+        tested = json_object(self._attributes) if self._attributes else None
+        fields |= {"attributes": attributes} if (attributes := merged(tested, self.predictors.sql)) else {}
         query = f"""SELECT encode({json_object(fields)}::VARCHAR)
-            FROM (FROM cells ORDER BY md5_number({request_id}))"""
+            FROM (FROM {self.predictors.source} ORDER BY md5_number({request_id}))"""
         width = 5 * limit + len(self._attributes) + len(self._scores)
         size = max(1, _BATCH_CELLS // max(20, width + (len(self._actions) if self._candidates else 0)))
+        size = min(size, self.predictors.batch_rows)
         return ([value for (value,) in rows] for rows in self._table.batches(query, size))
 
     def _attribute_columns(self, tested: dict[str, Rules]) -> dict[str, Column]:
@@ -154,12 +173,13 @@ class Customers:
     def _drop_repeated_rows(self, used: set[Column]) -> None:
         """Rows that agree count once. Between rows that differ, only the file's order could choose."""
         table, customer = self._table, self._id.sql
-        values = ", ".join(column.sql for column in used)
+        values = ", ".join(filter(None, [*(column.sql for column in used), self.predictors.sql]))
         repeated = f"hash({customer}) IN (SELECT hash({customer}) FROM cells GROUP BY 1 HAVING count(*) > 1)"
         table.db.execute(
             f"""CREATE TABLE repeated AS
             SELECT n, min(n) OVER same AS first, row != first(row) OVER same AS differs
-            FROM (SELECT n, {customer} AS customer, hash({values}) AS row FROM cells WHERE {repeated})
+            FROM (SELECT n, {customer} AS customer, hash({values}) AS row
+                FROM {self.predictors.source} WHERE {repeated})
             WINDOW same AS (PARTITION BY customer ORDER BY n)"""
         )
         if found := table.one("SELECT n, first FROM repeated WHERE differs ORDER BY n LIMIT 1"):

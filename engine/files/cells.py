@@ -4,13 +4,17 @@ Where a spelling has two readings, like 1,234, other cells of the file may settl
 the file is refused with the option that would.
 """
 
+from typing import Literal
+
 from engine.files.scratch import literal
 from engine.files.table import Column, Table
 
-_TRUE = ("true", "yes", "y", "t", "1", "1.0", "wahr", "vrai")
-_FALSE = ("false", "no", "n", "f", "0", "0.0", "falsch", "faux")
-POSITIVE = (*_TRUE, "positive", "clicked", "click", "accepted", "accept", "converted")
-NEGATIVE = (*_FALSE, "negative", "rejected", "reject", "ignored", "noresponse", "no response", "no_response")
+Style = Literal["point", "comma"]
+
+TRUE = ("true", "yes", "y", "t", "1", "1.0", "wahr", "vrai")
+FALSE = ("false", "no", "n", "f", "0", "0.0", "falsch", "faux")
+POSITIVE = (*TRUE, "positive", "clicked", "click", "accepted", "accept", "converted")
+NEGATIVE = (*FALSE, "negative", "rejected", "reject", "ignored", "noresponse", "no response", "no_response")
 
 _NULLS = ("null", "(null)", "<null>", "[null]", "\\n", "none", "nil", "undefined", "nan", "nat", "<na>", "na")
 _MARKERS = (*_NULLS, "n/a", "n.a.", "#n/a", "#na", "#nv", "(blank)", "(none)", "(empty)", "-", ".")
@@ -22,7 +26,7 @@ _NO_WIDTH = r"[\x{AD}\x{200B}\x{200E}\x{200F}\x{202A}-\x{202E}\x{2060}-\x{2069}\
 """Not the two joiners, which are part of the spelling in Persian and in emoji."""
 _SPACES = " '\xa0\u202f"
 _NUMBER = r"[+\-−]?(?:(?:\d+|[1-9]\d{0,2}(?:[GROUP]\d{3})+)(?:MARK\d*)?|MARK\d+)(?:[eE][+-]?\d+)?"  # noqa: RUF001
-_STYLES = {
+_STYLES: dict[Style, str] = {
     "point": _NUMBER.replace("GROUP", "," + _SPACES).replace("MARK", r"\."),
     "comma": _NUMBER.replace("GROUP", "." + _SPACES).replace("MARK", ","),
 }
@@ -30,16 +34,14 @@ _STYLES = {
 
 def number(table: Table, column: Column) -> str:
     cell = column.sql
-    style: str | None = table.spelling.decimal
+    style = table.spelling.decimal
     if column in table.numbers or (style is None and table.separator in (",", None)) or style == "point":
         plain = f"TRY_CAST({cell} AS DOUBLE)"
         odd = f"{cell} IS NOT NULL AND NOT coalesce(isfinite({plain}), false)"
         if not table.one(f"SELECT 1 FROM cells WHERE {odd} LIMIT 1"):
             return plain
-    style = style or _decimal_style(table, column)
-    old, new = ("\u2212,.", "-.") if style == "comma" else ("\u2212,", "-")
-    digits = f"translate({cell}, {literal(old + _SPACES)}, '{new}')"
-    value = f"CASE WHEN {_spelled(cell, style)} THEN TRY_CAST({digits} AS DOUBLE) END"
+    style = style or decimal_style(table, column)
+    value = f"CASE WHEN {spelled(cell, style)} THEN {digits_as_number(cell, style)} END"
     cause = f"is not a plain number (with a decimal {style}, and no unit)"
     table.refuse(column, f"{_given(cell)} AND NOT coalesce(isfinite({value}), false)", cause)
     return value
@@ -58,14 +60,14 @@ def share(table: Table, column: Column) -> str:
 
 
 def boolean(table: Table, column: Column) -> str:
-    value = _either(column, _TRUE, _FALSE)
+    value = either(column.sql, TRUE, FALSE)
     table.refuse(column, unread(column, value), "is not true, false, yes, no, 1 or 0")
     return value
 
 
 def outcome(table: Table, column: Column) -> str:
     """True for a positive, false for a negative."""
-    value = _either(column, POSITIVE, NEGATIVE)
+    value = either(column.sql, POSITIVE, NEGATIVE)
     table.refuse(column, unread(column, value), "is not positive, negative, 1, 0 or empty")
     return value
 
@@ -89,16 +91,6 @@ def id_list(table: Table, column: Column) -> str:
         WHEN json_valid({cell}) THEN json_extract_string({cell}, '$[*]') END"""
     table.refuse(column, f"{cell} IS NOT NULL AND {listed} IS NULL", 'is not a list like ["a", "b"] or a;b')
     return listed
-
-
-def guessed(table: Table, column: Column) -> str:
-    """For a column that nothing else describes: booleans or numbers if every cell is one, else text."""
-    cell = column.sql
-    code = rf"regexp_matches({cell}, '^(0\d|\+|\d{{16}})')"
-    numeric = f"({_spelled(cell, 'point')} OR {_spelled(cell, 'comma')}) AND NOT {code}"
-    tests = f"bool_and(lower({cell}) IN ('true', 'false')), bool_and({numeric})"
-    booleans, numbers = table.one(f"SELECT {tests} FROM cells WHERE {_given(cell)}")
-    return boolean(table, column) if booleans else number(table, column) if numbers else text(table, column)
 
 
 def unread(column: Column, value: str) -> str:
@@ -126,37 +118,55 @@ def literally(table: Table, cell: str) -> str:
     return f"({cell} IN {_listed(table.spelling.literal)})" if table.spelling.literal else "false"
 
 
-def _either(column: Column, true: tuple[str, ...], false: tuple[str, ...]) -> str:
-    word = f"replace(lower({column.sql}), ',', '.')"
+def spelled(cell: str, style: Style) -> str:
+    return f"regexp_full_match({cell}, {literal(_STYLES[style])})"
+
+
+def is_code(cell: str) -> str:
+    """The condition that digits would lose something as a number: leading zeros, a phone's plus, or precision."""
+    return rf"regexp_matches({cell}, '^(0\d|\+\d{{7,}}$|-?\d{{16,}}$)')"
+
+
+def is_list(cell: str) -> str:
+    return f"CASE WHEN prefix({cell}, '[') THEN json_valid({cell}) ELSE false END"
+
+
+def has_unsure_mark(table: Table, cell: str) -> str:
+    """Where commas separate cells, a point is a decimal point."""
+    return f"regexp_matches({cell}, '{'[,]' if table.separator in (',', None) else '[.,]'}')"
+
+
+def digits_as_number(cell: str, style: Style) -> str:
+    """For a cell that is `spelled` in this style."""
+    old, new = ("\u2212,.", "-.") if style == "comma" else ("\u2212,", "-")
+    return f"TRY_CAST(translate({cell}, {literal(old + _SPACES)}, '{new}') AS DOUBLE)"
+
+
+def either(cell: str, true: tuple[str, ...], false: tuple[str, ...]) -> str:
+    word = f"replace(lower({cell}), ',', '.')"
     return f"CASE WHEN {word} IN {_listed(true)} THEN true WHEN {word} IN {_listed(false)} THEN false END"
 
 
-def _decimal_style(table: Table, column: Column) -> str:
+def decimal_style(table: Table, column: Column) -> Style:
     for columns in ([column], table.columns):
         firsts = {style: _first_only(table, columns, style) for style in _STYLES}
         found = {style: n for style, n in firsts.items() if n is not None}
         if len(found) == 1 or (found and columns == [column]):
             return min(found, key=found.__getitem__)
-        both = f"{_spelled(column.sql, 'point')} AND {_spelled(column.sql, 'comma')}"
-        # Where commas separate cells, a point is a decimal point.
-        marks = "[,]" if table.separator in (",", None) else "[.,]"
-        unsure = f"regexp_matches({column.sql}, '{marks}') AND {both}"
+        both = f"{spelled(column.sql, 'point')} AND {spelled(column.sql, 'comma')}"
+        unsure = f"{has_unsure_mark(table, column.sql)} AND {both}"
         if not table.one(f"SELECT 1 FROM cells WHERE {unsure} LIMIT 1"):
             return "point"
     table.refuse(column, unsure, "may have decimals or thousands: give --decimal point or --decimal comma")
     return "point"
 
 
-def _first_only(table: Table, columns: list[Column], style: str) -> int | None:
+def _first_only(table: Table, columns: list[Column], style: Style) -> int | None:
     """The first row with a number that can be read in this style alone."""
-    other = "comma" if style == "point" else "point"
-    tests = (f"({_spelled(c.sql, style)} AND NOT {_spelled(c.sql, other)})" for c in columns)
+    other: Style = "comma" if style == "point" else "point"
+    tests = (f"({spelled(c.sql, style)} AND NOT {spelled(c.sql, other)})" for c in columns)
     found = table.one(f"SELECT n FROM cells WHERE {' OR '.join(tests)} LIMIT 1")
     return found[0] if found else None
-
-
-def _spelled(cell: str, style: str) -> str:
-    return f"regexp_full_match({cell}, {literal(_STYLES[style])})"
 
 
 def _given(cell: str) -> str:

@@ -3,17 +3,20 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from typing import Literal, NamedTuple
 
 import msgspec
 
+from engine.core.catalogue.predictors import Predictors
 from engine.core.messages import Action, CheckedAction, Impression, Request, Response
 from engine.core.messages.refusals import Refusal
 from engine.errors import BadInput
 from engine.files import cells, ids, names, times
-from engine.files.attributes import Rules, attribute, rules_by_attribute
+from engine.files.attributes import Rules, attribute, rules_by_attribute, rules_of_channels
+from engine.files.headers import Headers
+from engine.files.predictors import NO_PREDICTORS, PredictorColumns, Reason
+from engine.files.profiles import Rows
 from engine.files.scratch import literal
 from engine.files.source import Source, Spelling
 from engine.files.table import Column, Table, key
@@ -61,20 +64,27 @@ _READINGS: dict[str, Reading] = {
 }
 _PARTS = {"prior": ("positives", "negatives"), "budget": ("max", "period")}
 """Objects with fixed fields, which a table may spell as `prior.positives`."""
-_MAPS: dict[str, Reading] = {"attributes": cells.guessed, "scores": cells.share}
-"""Objects with the user's own names, which a table may spell as `attributes.age`."""
 
 
 class Messages:
     """A file's messages as JSON values, in batches. It can be read twice: once to check, once to send."""
 
-    def __init__(self, source: Source, topic: InputTopic, actions: Iterable[CheckedAction] = ()) -> None:
-        """The rules of `actions` say how to read a table's attributes."""
+    def __init__(
+        self,
+        source: Source,
+        topic: InputTopic,
+        actions: Iterable[CheckedAction] = (),
+        predictors: Predictors = NO_PREDICTORS,
+    ) -> None:
+        """The rules of `actions`, and the `predictors`, say which of a table's columns are attributes."""
         self._source, self.topic = source, topic
         self._table: Table | None = None
         self.skipped = 0
         """Rows of a campaign's file that hold no offer, and so are no impression."""
         self.unused_columns: list[str] = []
+        self.predictors: list[str] = []
+        self.left_out: dict[str, Reason] = {}
+        self._rows, self._batch_rows = "cells", _BATCH
         strict = topic in ("actions", "requests")
         # Where unknown fields are refused, JSON can go as it is. Elsewhere, one named `date` would be lost.
         if strict and source.is_json:
@@ -93,18 +103,20 @@ class Messages:
                 f"DELETE FROM cells WHERE {no_offer} AND {cells.text(table, reason)} NOT NULL"
             )
         columns = {field.name: _column(table, topic, field.name) for field in fields}
-        message, used = _message(table, columns, _rules(table, actions) if topic == "requests" else {})
+        values, used = _fields(table, columns)
+        if "attributes" in columns:
+            used |= self._add_attributes(table, values, used, list(actions), predictors)
         if strict and (unknown := [column.name for column in table.columns if column not in used]):
             raise BadInput(
                 f"{table.name}: column {unknown[0]!r} is not a field. Remove it, or check its spelling: "
                 f"the fields are {', '.join(columns)}"
             )
         self.unused_columns = table.unused([*used, reason])
-        self._query = f"SELECT encode({message}::VARCHAR), n FROM cells"
+        self._query = f"SELECT encode({json_object(values)}::VARCHAR), n FROM {self._rows}"
 
     def __iter__(self) -> Iterator[Chunk]:
         if self._table:
-            for rows in self._table.batches(self._query, _BATCH):
+            for rows in self._table.batches(self._query, self._batch_rows):
                 yield Chunk([row[0] for row in rows], [row[1] for row in rows])
             return
         found = self._json()
@@ -116,6 +128,38 @@ class Messages:
         n = batch.places[first.item]
         place = self._table.place(n) if self._table else f"{self._source.name}, {self._unit} {n}"
         return BadInput(f"{place}: {first.reason}: {first.detail}. Nothing was sent.")
+
+    def _add_attributes(
+        self,
+        table: Table,
+        values: dict[str, str],
+        used: set[Column],
+        actions: list[CheckedAction],
+        setting: Predictors,
+    ) -> set[Column]:
+        """Adds them to `values`, and returns the columns that it took, or left out for a reason."""
+        free, rules = (
+            [column for column in table.columns if column not in used],
+            _rules(table, self.topic, actions),
+        )
+        tested = Headers(table, free).find_all(rules) if self.topic == "requests" else None
+        checked = {name: attribute(table, column, rules[name]) for name, column in (tested or {}).items()}
+        rows = Rows(customer=table.column(*names.CUSTOMER).sql)
+        if tested is None and setting.all_but and (outcome := table.find(*names.OUTCOME)):
+            rows = rows._replace(
+                positive=f"coalesce({cells.either(outcome.sql, cells.POSITIVE, cells.NEGATIVE)}, false)"
+            )
+        chosen = PredictorColumns(table, setting, free, rules, tested)
+        chosen.read(rows, prefixed=True)
+        if attributes := merged(values.get("attributes"), _object_or_null(checked), chosen.sql):
+            values["attributes"] = attributes
+        if chosen.sql:
+            self._rows, self._batch_rows = (
+                f"(FROM {chosen.source} ORDER BY n)",
+                min(_BATCH, chosen.batch_rows),
+            )
+        self.predictors, self.left_out = chosen.names, chosen.left_out
+        return chosen.columns | set((tested or {}).values())
 
     def _json(self) -> Iterator[tuple[int, bytes]]:
         with self._source.text() as text:
@@ -141,6 +185,20 @@ def json_object(fields: dict[str, str]) -> str:
     return f"json_object({', '.join(f'{literal(name)}, {value}' for name, value in fields.items())})"
 
 
+def merged(*objects: str | None) -> str | None:
+    """SQL for the fields of several JSON objects in one, where later ones win. Any of them may be NULL."""
+    given = list(filter(None, objects))
+    if len(given) < 2:
+        return given[0] if given else None
+    filled = ", ".join(f"coalesce({own}, '{{}}')" for own in given)
+    return f"nullif(json_merge_patch({filled}), '{{}}')"
+
+
+def _object_or_null(fields: dict[str, str]) -> str | None:
+    given = " OR ".join(f"({value}) IS NOT NULL" for value in fields.values())
+    return f"CASE WHEN {given} THEN {json_object(fields)} END" if fields else None
+
+
 def _column(table: Table, topic: InputTopic, field: str) -> Column | None:
     if field == "time" and topic == "impressions":
         return names.impression_time(table)
@@ -149,18 +207,21 @@ def _column(table: Table, topic: InputTopic, field: str) -> Column | None:
     return table.find(*names.of(field))
 
 
-def _rules(table: Table, actions: Iterable[CheckedAction]) -> dict[str, Rules]:
-    query = f"SELECT DISTINCT {ids.name(table, table.column('channel'))} FROM cells"
-    channels = {channel for batch in table.batches(query) for (channel,) in batch}
-    return rules_by_attribute(action for action in actions if action.channel in channels)
+def _rules(table: Table, topic: InputTopic, actions: list[CheckedAction]) -> dict[str, Rules]:
+    """Those of the channels that the file is about."""
+    if not any(action.eligibility for action in actions):
+        return {}
+    column = table.column("channel") if topic == "requests" else table.column(*names.ACTION)
+    query = f"SELECT DISTINCT {ids.name(table, column)} FROM cells"
+    named = {name for batch in table.batches(query) for (name,) in batch}
+    if topic == "requests":
+        return rules_by_attribute(action for action in actions if action.channel in named)
+    return rules_of_channels(actions, named)
 
 
-def _message(
-    table: Table, columns: dict[str, Column | None], rules: dict[str, Rules]
-) -> tuple[str, set[Column]]:
-    """SQL for a row as a message, and the columns that it takes."""
+def _fields(table: Table, columns: dict[str, Column | None]) -> tuple[dict[str, str], set[Column]]:
+    """SQL for each field of a row's message, and the columns that they take."""
     used: set[Column] = set()
-    tested = {key(name): name for name in rules}
 
     def read(name: str, column: Column | None, reading: Reading) -> dict[str, str]:
         used.update([column] if column else [])
@@ -172,18 +233,13 @@ def _message(
         inner: dict[str, str] = {}
         for part in _PARTS.get(name, ()):
             inner |= read(part, table.find(f"{name}.{part}"), _READINGS.get(f"{name}.{part}", cells.text))
-        for column in table.columns if name in _MAPS else ():
+        for column in table.columns if name == "scores" else ():
             prefix, dot, own = column.name.partition(".")
             if not dot or key(prefix) != name:
                 continue
-            own, reading = own.strip(), _MAPS[name]
-            if name == "attributes" and key(own) in tested:
-                own = own if own in rules else tested[key(own)]
-                reading = partial(attribute, rules=rules[own])
-            if own in inner:
+            if own.strip() in inner:
                 raise BadInput(f"{table.name}: more than one column is named {column.name!r}: remove one")
-            inner |= read(own, column, reading)
+            inner |= read(own.strip(), column, cells.share)
         if inner:
-            given = " OR ".join(f"({value}) IS NOT NULL" for value in inner.values())
-            fields[name] = f"CASE WHEN {given} THEN {json_object(inner)} ELSE {fields.get(name, 'NULL')} END"
-    return json_object(fields), used
+            fields[name] = f"coalesce({_object_or_null(inner)}, {fields.get(name, 'NULL')})"
+    return fields, used

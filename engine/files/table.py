@@ -18,7 +18,7 @@ from engine.errors import BadInput
 from engine.files.footers import last_line_remark
 from engine.files.scratch import first_line, literal
 from engine.files.source import Source
-from engine.files.typed import Fields, json_fields, parquet_fields
+from engine.files.typed import Fields, field_names, field_texts, json_fields, parquet_fields
 
 FORMULA = r"'*(?:\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001
 """How a cell starts if the writer puts an apostrophe before it. The reader takes that one away again."""
@@ -101,6 +101,24 @@ class Table:
         if others := [name for name in self.header if name and name not in taken]:
             self.spelling.notify(f"Columns not used: {some(others, 60)}.")
         return others
+
+    def spread(self, name: str) -> None:
+        """If the column with this name holds JSON objects, put a column like `name.field` for each field instead."""
+        if not (whole := self.find(name)):
+            return
+        objects = f"CASE WHEN prefix({whole.sql}, '{{') AND json_valid({whole.sql}) THEN {whole.sql} END"
+        if not (fields := field_names(self.db, f"(SELECT n, {objects} AS json FROM cells)", self.name)):
+            return
+        self.refuse(whole, f"{objects} IS NULL AND lower({whole.sql}) != 'null'", "is not a JSON object")
+        added = [Column(f"{name}.{field}", f"c{at}") for at, field in enumerate(fields, len(self.header))]
+        texts = ", ".join(f"nullif(texts[{at}], '') AS {column.sql}" for at, column in enumerate(added, 1))
+        self.db.execute(
+            f"""CREATE OR REPLACE TABLE cells AS SELECT * EXCLUDE (texts), {texts}
+            FROM (SELECT *, {field_texts(objects, fields)} AS texts FROM cells)"""
+        )
+        self.header = ["" if own == whole.name else own for own in self.header] + [c.name for c in added]
+        self.columns = [column for column in self.columns if column != whole] + added
+        self.numbers.update(added)
 
     def one(self, query: str) -> tuple[Any, ...]:
         """The query's first row; empty if it has none."""

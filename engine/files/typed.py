@@ -4,6 +4,8 @@ import shutil
 from collections.abc import Callable
 from typing import NamedTuple
 
+import duckdb
+
 from engine.errors import BadInput
 from engine.files.scratch import literal
 from engine.files.source import Source
@@ -38,28 +40,38 @@ def json_fields(source: Source, key: Callable[[str], str], usual: list[str]) -> 
     items = (
         f"(SELECT row_number() OVER () AS n, json FROM read_json_objects({literal(path)}, format = 'auto'))"
     )
-    found = source.space.db.execute(
-        f"""SELECT field FROM (SELECT n, unnest(json_keys(json)) AS field FROM {items})
-        GROUP BY 1 ORDER BY min(n), 1 LIMIT {_JSON_FIELDS + 1}"""
-    ).fetchall()
-    if len(found) > _JSON_FIELDS:
-        raise BadInput(f"{source.name} has more than {_JSON_FIELDS:,} different fields")
     by_key: dict[str, list[str]] = {}
-    for field in [field for (field,) in found] or usual:
+    for field in field_names(source.space.db, items, source.name) or usual:
         by_key.setdefault(key(field), []).append(field)
     spellings = list(by_key.values())
 
     def query(places: list[int]) -> str:
         wanted = [field for at in places for field in spellings[at]]
-        pointers = ", ".join(literal("/" + field.replace("~", "~0").replace("/", "~1")) for field in wanted)
         texts = {field: f"texts[{number}]" for number, field in enumerate(wanted, 1)}
         cells = (
             f"nullif(coalesce({', '.join(texts[f] for f in spellings[at])}), '') AS c{at}" for at in places
         )
-        extracted = f"SELECT n, json_extract_string(json, [{pointers}]) AS texts FROM {items}"
+        extracted = f"SELECT n, {field_texts('json', wanted)} AS texts FROM {items}"
         return f"SELECT n, {', '.join(cells)} FROM ({extracted})"
 
     return Fields([alike[0] for alike in spellings], [True] * len(spellings), query)
+
+
+def field_names(db: duckdb.DuckDBPyConnection, items: str, file_name: str) -> list[str]:
+    """The fields of the objects that `items` gives as `n` and `json`."""
+    found = db.execute(
+        f"""SELECT field FROM (SELECT n, unnest(json_keys(json)) AS field FROM {items})
+        GROUP BY 1 ORDER BY min(n), 1 LIMIT {_JSON_FIELDS + 1}"""
+    ).fetchall()
+    if len(found) > _JSON_FIELDS:
+        raise BadInput(f"{file_name} has more than {_JSON_FIELDS:,} different fields")
+    return [field for (field,) in found]
+
+
+def field_texts(json: str, fields: list[str]) -> str:
+    """SQL for a list of the texts of these fields of an object."""
+    pointers = ", ".join(literal("/" + field.replace("~", "~0").replace("/", "~1")) for field in fields)
+    return f"json_extract_string({json}, [{pointers}])"
 
 
 def _parquet_text(cell: str, kind: str) -> str:

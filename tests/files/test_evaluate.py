@@ -84,6 +84,12 @@ def test_rows_and_their_totals_give_the_same_figures(tmp_path):
     assert 0 < by_row["policies"]["thompson"]["gain"]["low"] < by_row["oracle"]["gain"]["mean"]
 
 
+def test_the_table_has_a_row_for_each_policy(tmp_path):
+    printed = run(tmp_path, [("action", "impressions", "positives"), ("a", 2_000, 40), ("b", 2_000, 90)])
+    heading, first, *_ = printed.split("\n\n")[1].splitlines()
+    assert (heading.split()[0], first.split()[0]) == ("Policy", "thompson")
+
+
 def test_a_log_that_was_not_randomised_is_called_so(tmp_path):
     mails, won, rng = randomised()
     ages, times = 40 + 10 * mails + rng.normal(0, 10, len(won)), 1_700_000_000 + np.argsort(np.argsort(mails))

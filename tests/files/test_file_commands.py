@@ -192,3 +192,18 @@ def test_a_send_log_with_only_the_three_ids_is_joined_to_its_campaign(live, run)
     run("send impressions sent.csv")
     live.sync()
     assert (live.lift()["mailbox"].model.impressions, live.lift()["mailbox"].ungrouped) == (60, 0)
+
+
+def test_a_campaign_keeps_its_predictors_and_its_offers_add_none(live, run):
+    live.put_actions([outbound("letter", "leaflet")])
+    people = "customer_id,Age,E-mail,Post Code\nc1,30,ann@example.org,AB1"
+    live.configure(predictors="all,-post_code")
+    try:
+        with Reader.of(live.cluster, "decisions", from_start=False) as reader:
+            summary = run("campaign - --channel letter --run-id w1 --out offers.csv --json", people)
+            [message] = live.wait_for(reader.poll)
+        assert run("send impressions offers.csv --json")["predictors"] == []
+    finally:
+        live.configure(predictors="none")
+    assert (summary["predictors"], json.loads(message.value())["attributes"]) == (["age"], {"age": 30})
+    assert summary["left_out"] == {"Post Code": "excluded", "E-mail": "identifier"}

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from engine.clock import now_ms
 from engine.errors import BadInput
+from engine.files.history import importing
 from engine.files.history.importing import import_history
 from engine.files.history.report import Choices
 from engine.files.history.rows import HistoryFile
@@ -286,3 +287,24 @@ def test_the_stored_hashes_never_change(live, run, tmp_path):
     (tmp_path / "record").write_bytes(list(read_all(live.cluster, "imports"))[-1].value())
     stored = duckdb.connect().read_parquet(str(tmp_path / "record")).select("pair, request").fetchall()
     assert stored == [tuple(int(hashlib.md5(text).hexdigest()[:16], 16) for text in (b"pinned\x1fc", b"r"))]
+
+
+def test_wide_rows_go_in_bounded_batches_and_predictors_do_not_change_which_row_it_is(live, run, monkeypatch):
+    monkeypatch.setattr(importing, "_BATCH_BYTES", 1_000)
+    action, header = put(live), "customer,outcome,time,Age,plan"
+    rows = [(f"c{n}", int(n % 5 == 0), "2026-03-01", 20 + n % 7, "x" * 30) for n in range(100)]
+    assert run("import history - --json", table(header, rows[:40], action))["predictors"] == []
+    batches = len(list(read_all(live.cluster, "imports")))
+    live.configure(predictors="all")
+    try:
+        result = run("import history - --json", table(header, rows, action))
+        again = run("import history - --json", table(header, [(*row[:3], 99, "y") for row in rows], action))
+    finally:
+        live.configure(predictors="none")
+    assert (result["counted"], result["imported_before"], result["predictors"]) == (60, 40, ["age", "plan"])
+    assert (again["counted"], counts(live, action)) == (0, (100, 20))
+    assert len(list(read_all(live.cluster, "imports"))) - batches == 4
+    sent = [json.loads(message.value()) for message in read_all(live.cluster, "impressions")]
+    assert {own["customer_id"]: own.get("attributes") for own in sent if own["action_id"] == action} == {
+        row[0]: {"age": row[3], "plan": row[4]} if n >= 40 else None for n, row in enumerate(rows)
+    }

@@ -33,7 +33,8 @@ def join_rows(history: HistoryFile) -> None:
             bool_or(kind = 'positive') AS positive, bool_or(kind = 'negative') AS negative,
             CASE WHEN positive THEN min(answered_ms) FILTER (kind = 'positive')
                 ELSE min(answered_ms) FILTER (kind = 'negative') END AS answered_ms,
-            min(grp) AS grp, min(score) AS score
+            min(grp) AS grp, min(score) AS score,
+            arg_min(n, (kind = 'positive', coalesce(at_ms, 0), n)) FILTER (opens) AS opening
         FROM placed GROUP BY 1, 2, 3"""
     )
     if "" not in history.choices.outcomes:

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from engine.files.predictors import Reason
+
 Meaning = Literal["positive", "negative", "no-response", "impression", "ignore"]
 """What an outcome means. Each is also the name of an option."""
 
@@ -41,3 +43,6 @@ class Reconciliation(Struct):
     skipped: list[FoundRows] = []
     refused: list[FoundRows] = []
     unused_columns: list[str] = []
+    predictors: list[str] = []
+    left_out: dict[str, Reason] = {}
+    """Columns that are no predictors, though the setting is `all`."""

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from engine.core.catalogue.predictors import Predictors
 from engine.core.messages import GROUPS, CheckedAction, limits
 from engine.core.messages.times import EARLIEST_MS
 from engine.files import cells, ids, names, times
+from engine.files.attributes import rules_of_channels
 from engine.files.history.meanings import Labels, label_actions, label_outcomes
 from engine.files.history.report import Choices, FoundRows, Reconciliation
 from engine.files.pega import subjects
+from engine.files.predictors import NO_PREDICTORS, wanted_by
 from engine.files.source import Source
 from engine.files.table import Column, Table, key, some
 
@@ -23,18 +26,27 @@ class HistoryFile:
     """A file of history. The steps of an import add what they find to its `result`."""
 
     def __init__(
-        self, source: Source, actions: Sequence[CheckedAction], choices: Choices, now_ms: int
+        self,
+        source: Source,
+        actions: Sequence[CheckedAction],
+        choices: Choices,
+        now_ms: int,
+        predictors: Predictors = NO_PREDICTORS,
     ) -> None:
-        self.choices, self.now_ms = choices, now_ms
+        self.choices, self.now_ms, self.predictors = choices, now_ms, predictors
+        self.has_attributes = False
         required = [names.CUSTOMER, names.ACTION + subjects.spellings("Name"), names.OUTCOME]
-        table = self.table = Table(source, required, lambda name: key(name) in _KEPT_KEYS)
-        self._is_pega = self._from_pega()
+        wanted = wanted_by(predictors)
+        table = self.table = Table(source, required, lambda name: key(name) in _KEPT_KEYS or wanted(name))
+        if predictors:
+            table.spread("attributes")
+        self.is_pega = self._from_pega()
         self.columns = self._columns()
-        context = [table.find(*subjects.spellings(name)) for name in subjects.COLUMNS if self._is_pega]
-        self.result = Reconciliation(
-            table.rows, unused_columns=table.unused([*self.columns.values(), *context])
-        )
-        self._read(subjects.Directory(actions))
+        context = [table.find(*subjects.spellings(name)) for name in subjects.COLUMNS if self.is_pega]
+        self.own_columns = {*self.columns.values(), *filter(None, context)}
+        self.result = Reconciliation(table.rows)
+        known = self._read(subjects.Directory(actions))
+        self.rules = rules_of_channels(actions, {action.action_id for action in known})
 
     def found(self, reason: str, field: str, rows: str, cause: str, *, skip: bool = False) -> None:
         """Refuse or skip the rows that a query gives, as `n`. The first one's cell of `field` is the example."""
@@ -53,12 +65,12 @@ class HistoryFile:
         table = self.table
         columns = {
             "customer_id": table.column(*names.CUSTOMER),
-            "action_id": table.column(*(subjects.spellings("Name") if self._is_pega else names.ACTION)),
+            "action_id": table.column(*(subjects.spellings("Name") if self.is_pega else names.ACTION)),
             "outcome": table.column(*names.OUTCOME),
             "request_id": table.find(*names.REQUEST),
             "time": names.impression_time(table),
             "response_time": names.response_time(table, rows_are_responses=False),
-            "group": None if self._is_pega else table.find("group"),  # Pega's is a group of products
+            "group": None if self.is_pega else table.find("group"),  # Pega's is a group of products
             "score": table.find("score"),
         }
         answered = columns["response_time"]
@@ -68,7 +80,8 @@ class HistoryFile:
                 columns["time"], columns["response_time"] = answered, None
         return {field: column for field, column in columns.items() if column}
 
-    def _read(self, directory: subjects.Directory) -> None:
+    def _read(self, directory: subjects.Directory) -> list[CheckedAction]:
+        """Returns the actions that the rows name."""
         table, columns = self.table, self.columns
         values = dict.fromkeys(("request_id", "time", "response_time", "group", "score"), "NULL")
         values["customer_id"] = ids.customer(table, columns["customer_id"], required=False)
@@ -84,11 +97,11 @@ class HistoryFile:
                 values[field] = times.time_ms_or_null(table, column)
                 bad = f"{cells.unread(column, field)} OR {field} < {EARLIEST_MS}"
                 bad_times += f"WHEN {bad} THEN 'bad_{field}' "
-        if self._is_pega:
+        if self.is_pega:
             written = subjects.subject_sql(table)
         else:
             written = f"[{ids.name(table, columns['action_id'], required=False)}]"
-        labels = label_actions(table, written, directory, is_pega=self._is_pega)
+        labels = label_actions(table, written, directory, is_pega=self.is_pega)
         words = label_outcomes(table, columns["outcome"], self.choices.outcomes)
         table.db.execute(
             f"""CREATE TABLE checked AS SELECT n, customer_id, label, request_id, kind, time, response_time, grp, score,
@@ -107,18 +120,19 @@ class HistoryFile:
             CREATE VIEW rows AS SELECT label AS action_id, * EXCLUDE (label, fault) FROM checked WHERE fault IS NULL"""
         )
         self._report(labels, words)
-        if self._is_pega and (primed := [action.action_id for action in labels.actions if action.prior]):
+        if self.is_pega and (primed := [action.action_id for action in labels.actions if action.prior]):
             table.spelling.notify(
                 f"The priors of {some(primed, 3)} weigh beside this history. If their models learned from it, "
                 "`engine import pega --no-priors` removes them, before or after this import."
             )
+        return labels.actions
 
     def _report(self, labels: Labels, words: list[str]) -> None:
         skips = {"ignored", "not_an_offer"}
         unknown = f"is not an action here. Missing are {some(labels.unknown)}"
         if self.choices.skip_unknown_actions:
             skips.add("unknown_action")
-        elif self._is_pega:
+        elif self.is_pega:
             unknown += ". `engine import pega` adds them, paused, from this same file; or give --skip-unknown-actions"
         else:
             unknown += ". Put them first, or give --skip-unknown-actions"
