@@ -11,7 +11,6 @@ from engine.core.messages import CheckedAction, Decision, limits
 from engine.errors import BadInput
 from engine.files import cells, ids, names
 from engine.files.attributes import Rules, attribute, rules_by_attribute
-from engine.files.messages import json_object, merged
 from engine.files.predictors import NO_PREDICTORS, PredictorColumns, wanted_by
 from engine.files.profiles import Rows
 from engine.files.scratch import literal
@@ -115,15 +114,12 @@ class Customers:
         fields = {"request_id": request_id, "customer_id": customer, "channel": literal(self._channel)}
         fields |= {"limit": str(limit)} if limit > 1 else {}
         fields |= {"candidates": self._candidates} if self._candidates else {}
-        fields |= {"scores": json_object(self._scores)} if self._scores else {}
-        tested = json_object(self._attributes) if self._attributes else None
-        fields |= {"attributes": attributes} if (attributes := merged(tested, self.predictors.sql)) else {}
-        query = f"""SELECT encode({json_object(fields)}::VARCHAR)
-            FROM (FROM {self.predictors.source} ORDER BY md5_number({request_id}))"""
+        for name, parts in (("attributes", self._attributes), ("scores", self._scores)):
+            fields |= {name: cells.json_object(parts)} if parts else {}
         width = 5 * limit + len(self._attributes) + len(self._scores)
         size = max(1, _BATCH_CELLS // max(20, width + (len(self._actions) if self._candidates else 0)))
-        size = min(size, self.predictors.batch_rows)
-        return ([value for (value,) in rows] for rows in self._table.batches(query, size))
+        batches = self.predictors.batches(fields, f"md5_number({request_id})", size)
+        return ([value for value, _ in rows] for rows in batches)
 
     def _attribute_columns(self, tested: dict[str, Rules]) -> dict[str, Column]:
         table = self._table
@@ -173,13 +169,16 @@ class Customers:
     def _drop_repeated_rows(self, used: set[Column]) -> None:
         """Rows that agree count once. Between rows that differ, only the file's order could choose."""
         table, customer = self._table, self._id.sql
-        values = ", ".join(filter(None, [*(column.sql for column in used), self.predictors.sql]))
+        values, rows = ", ".join(column.sql for column in used), "cells"
+        if self.predictors.has_values:
+            values += ", predictors"
+            rows += " JOIN (SELECT n, hash(attributes) AS predictors FROM attributes) USING (n)"
         repeated = f"hash({customer}) IN (SELECT hash({customer}) FROM cells GROUP BY 1 HAVING count(*) > 1)"
         table.db.execute(
             f"""CREATE TABLE repeated AS
             SELECT n, min(n) OVER same AS first, row != first(row) OVER same AS differs
             FROM (SELECT n, {customer} AS customer, hash({values}) AS row
-                FROM {self.predictors.source} WHERE {repeated})
+                FROM {rows} WHERE {repeated})
             WINDOW same AS (PARTITION BY customer ORDER BY n)"""
         )
         if found := table.one("SELECT n, first FROM repeated WHERE differs ORDER BY n LIMIT 1"):

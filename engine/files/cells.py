@@ -25,6 +25,8 @@ _UNKNOWNS = ("#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!", "#error
 _NO_WIDTH = r"[\x{AD}\x{200B}\x{200E}\x{200F}\x{202A}-\x{202E}\x{2060}-\x{2069}\x{FEFF}]"
 """Not the two joiners, which are part of the spelling in Persian and in emoji."""
 _SPACES = " '\xa0\u202f"
+_ASCII_NUMBER = "0123456789.,+-"
+_WIDE_NUMBER = "".join(chr(ord(sign) + 0xFEE0) for sign in _ASCII_NUMBER)
 _NUMBER = r"[+\-−]?(?:(?:\d+|[1-9]\d{0,2}(?:[GROUP]\d{3})+)(?:MARK\d*)?|MARK\d+)(?:[eE][+-]?\d+)?"  # noqa: RUF001
 _STYLES: dict[Style, str] = {
     "point": _NUMBER.replace("GROUP", "," + _SPACES).replace("MARK", r"\."),
@@ -93,6 +95,11 @@ def id_list(table: Table, column: Column) -> str:
     return listed
 
 
+def json_object(fields: dict[str, str]) -> str:
+    """SQL for a JSON object, from SQL for each field. The engine takes a null field as absent."""
+    return f"json_object({', '.join(f'{literal(name)}, {value}' for name, value in fields.items())})"
+
+
 def unread(column: Column, value: str) -> str:
     """The condition that a cell holds something which `value` could not read."""
     return f"(({value}) IS NULL AND {_given(column.sql)})"
@@ -105,6 +112,12 @@ def visible(cell: str) -> str:
     spaced = rf"regexp_replace({trimmed}, '\p{{Zs}}', ' ', 'g')"
     plain = f"strlen({cell}) = length({cell}) AND ascii({cell}) > 32 AND ascii({cell}[-1]) > 32"
     return f"CASE WHEN {plain} THEN {cell} ELSE nullif({spaced}, '') END"
+
+
+def tidy(cell: str) -> str:
+    """The visible text, with a number that was typed on an East Asian keyboard in ASCII."""
+    wide = f"strlen({cell}) > length({cell}) AND regexp_full_match({cell}, '[{_WIDE_NUMBER}]+')"
+    return f"CASE WHEN {wide} THEN translate({cell}, '{_WIDE_NUMBER}', '{_ASCII_NUMBER}') ELSE {visible(cell)} END"
 
 
 def marks_missing_text(table: Table, cell: str, but: tuple[str, ...] = ()) -> str:

@@ -53,7 +53,8 @@ def object_sql(table: Table, attributes: Mapping[str, tuple[Column, Kind]]) -> s
         by_kind[kind][literal(msgspec.json.encode(name).decode() + ":")] = column.sql
     parts = []
     for kind, own in by_kind.items():
-        seen = f"list_transform([{', '.join(own.values())}], lambda cell: {cells.visible('cell')})"
+        tidied = "cell" if kind == "checked" else cells.tidy("cell")
+        seen = f"list_transform([{', '.join(own.values())}], lambda cell: {tidied})"
         field = f"[{', '.join(own)}][place] || ({_value(table, kind)})::VARCHAR"
         fields = f"list_transform({seen}, lambda cell, place: {field})"
         parts.append(f"list_aggregate({fields}, 'string_agg', ',')")
@@ -91,9 +92,10 @@ def _value(table: Table, kind: Kind) -> str:
     if kind == "boolean":
         return f"coalesce(to_json({cells.either('cell', cells.TRUE, cells.FALSE)}), {other})"
     # A whole number is written without `.0`, as a live request would have it.
-    number = cells.digits_as_number("cell", kind)
-    written = f"nullif(nullif(({number})::VARCHAR, 'inf'), '-inf')"
-    plain = rf"regexp_replace({written}, '\.0$', '')"
-    return f"""CASE WHEN regexp_full_match(cell, '0|-?[1-9]\\d{{0,14}}') THEN cell ELSE coalesce(
-        CASE WHEN {cells.spelled("cell", kind)} AND NOT {cells.is_code("cell")} THEN {plain} END,
-        ({other})::VARCHAR) END"""
+    value = cells.digits_as_number("cell", kind)
+    mark = "." if kind == "point" else ","
+    almost_json = rf"0|-?[1-9]\d{{0,14}}|-?(0|[1-9]\d{{0,14}})[{mark}]\d*[1-9]"
+    is_number = f"{cells.spelled('cell', kind)} AND NOT {cells.is_code('cell')}"
+    return f"""CASE WHEN regexp_full_match(cell, '{almost_json}') THEN replace(cell, ',', '.')
+        WHEN {is_number} AND isfinite({value}) THEN regexp_replace({value}::VARCHAR, '\\.0$', '')
+        ELSE ({other})::VARCHAR END"""

@@ -84,7 +84,7 @@ class Messages:
         self.unused_columns: list[str] = []
         self.predictors: list[str] = []
         self.left_out: dict[str, Reason] = {}
-        self._rows, self._batch_rows = "cells", _BATCH
+        self._chosen: PredictorColumns | None = None
         strict = topic in ("actions", "requests")
         # Where unknown fields are refused, JSON can go as it is. Elsewhere, one named `date` would be lost.
         if strict and source.is_json:
@@ -112,11 +112,16 @@ class Messages:
                 f"the fields are {', '.join(columns)}"
             )
         self.unused_columns = table.unused([*used, reason])
-        self._query = f"SELECT encode({json_object(values)}::VARCHAR), n FROM {self._rows}"
+        self._values = values
 
     def __iter__(self) -> Iterator[Chunk]:
         if self._table:
-            for rows in self._table.batches(self._query, self._batch_rows):
+            if self._chosen:
+                batches = self._chosen.batches(self._values, None, _BATCH)
+            else:
+                message = cells.json_object(self._values)
+                batches = self._table.batches(f"SELECT encode({message}::VARCHAR), n FROM cells", _BATCH)
+            for rows in batches:
                 yield Chunk([row[0] for row in rows], [row[1] for row in rows])
             return
         found = self._json()
@@ -149,15 +154,11 @@ class Messages:
             rows = rows._replace(
                 positive=f"coalesce({cells.either(outcome.sql, cells.POSITIVE, cells.NEGATIVE)}, false)"
             )
-        chosen = PredictorColumns(table, setting, free, rules, tested)
-        chosen.read(rows, prefixed=True)
-        if attributes := merged(values.get("attributes"), _object_or_null(checked), chosen.sql):
-            values["attributes"] = attributes
-        if chosen.sql:
-            self._rows, self._batch_rows = (
-                f"(FROM {chosen.source} ORDER BY n)",
-                min(_BATCH, chosen.batch_rows),
-            )
+        chosen = self._chosen = PredictorColumns(table, setting, free, rules, tested)
+        chosen.read(rows, messages=True)
+        if attributes := _object_or_null(checked):
+            whole = values.get("attributes", "NULL")
+            values["attributes"] = f"coalesce(json_merge_patch({whole}, {attributes}), {whole})"
         self.predictors, self.left_out = chosen.names, chosen.left_out
         return chosen.columns | set((tested or {}).values())
 
@@ -180,23 +181,9 @@ class Messages:
         yield from enumerate(map(bytes, items), 1)
 
 
-def json_object(fields: dict[str, str]) -> str:
-    """SQL for a JSON object, from SQL for each field. The engine takes a null field as absent."""
-    return f"json_object({', '.join(f'{literal(name)}, {value}' for name, value in fields.items())})"
-
-
-def merged(*objects: str | None) -> str | None:
-    """SQL for the fields of several JSON objects in one, where later ones win. Any of them may be NULL."""
-    given = list(filter(None, objects))
-    if len(given) < 2:
-        return given[0] if given else None
-    filled = ", ".join(f"coalesce({own}, '{{}}')" for own in given)
-    return f"nullif(json_merge_patch({filled}), '{{}}')"
-
-
 def _object_or_null(fields: dict[str, str]) -> str | None:
     given = " OR ".join(f"({value}) IS NOT NULL" for value in fields.values())
-    return f"CASE WHEN {given} THEN {json_object(fields)} END" if fields else None
+    return f"CASE WHEN {given} THEN {cells.json_object(fields)} END" if fields else None
 
 
 def _column(table: Table, topic: InputTopic, field: str) -> Column | None:

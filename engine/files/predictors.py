@@ -1,7 +1,9 @@
 """The columns that the `predictors` setting asks for, as each row's attributes. Every command chooses them here."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+import msgspec
 
 from engine.core.catalogue.predictors import Predictors
 from engine.core.messages import limits
@@ -13,6 +15,7 @@ from engine.files.headers import Headers, loose
 from engine.files.hindsight import is_hindsight, offer_columns
 from engine.files.identifiers import is_identifier
 from engine.files.profiles import Profile, Rows, profiles
+from engine.files.spool import spooled
 from engine.files.table import Column, Table, some
 
 Reason = Literal["excluded", "empty", "bookkeeping", "hindsight", "identifier", "nested"]
@@ -31,6 +34,7 @@ _NOTES: dict[Reason, str] = {
 _ROW_BYTES = limits.MESSAGE_BYTES // 2
 """Leaves room for the rest of the message."""
 _BATCH_BYTES = 8_000_000
+_read_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def wanted_by(predictors: Predictors) -> Callable[[str], bool]:
@@ -64,24 +68,24 @@ class PredictorColumns:
         self.left_out: dict[str, Reason] = {}
         self.columns: set[Column] = set()
         """Those that are sent, and those that are left out for a reason."""
-        self.sql: str | None = None
-        """The attributes as JSON, in a query of `source`."""
-        self.source = "cells"
-        self.batch_rows = _BATCH_BYTES
-        """How many rows' attributes to hold in memory at once."""
+        self.has_values = False
+        """Whether there is a table `attributes`, with each row's as the text of a JSON object."""
+        self._batch_rows = 0
 
     def read(
-        self, rows: Rows, *, prefixed: bool = False, bookkeeping: Callable[[str], bool] = lambda _: False
+        self, rows: Rows, *, messages: bool = False, bookkeeping: Callable[[str], bool] = lambda _: False
     ) -> None:
-        """Makes the table `attributes`. With `prefixed`, a column like `attributes.age` is sent though unnamed."""
+        """Makes the table `attributes`. In a file of `messages`, `attributes.age` is sent though unnamed."""
         table = self._table
+        if messages and self._are_impressions and not self._free:
+            return  # they take their predictors from their decisions, so none is missing
         if self._setting.all_but:
             found = profiles(table, self._not_excluded(), rows)
             self._leave_out(found, rows, bookkeeping)
             chosen = self._by_name((self._name(c), c) for c in found if c not in self.columns)
         else:
             chosen = self._named()
-            if prefixed:
+            if messages:
                 taken = {*chosen.values(), *self._tested.values()}
                 others = [c for c in self._free if headers.is_prefixed(c.name) and c not in taken]
                 chosen = self._by_name([*chosen.items(), *((headers.bare(c.name), c) for c in others)])
@@ -97,6 +101,23 @@ class PredictorColumns:
             self._write(chosen, {column: found[column] for column in chosen.values()}, rows)
         self.names = list(self._setting.of(dict.fromkeys(sent, True)) or ())
         self._tell()
+
+    def batches(
+        self, fields: dict[str, str], order: str | None, size: int
+    ) -> Iterator[list[tuple[Any, ...]]]:
+        """Each row's message with its predictors, and its `n`. The `fields` and the `order` are SQL."""
+        rows = f"(FROM cells ORDER BY {order})" if order else "cells"
+        if not self.has_values:
+            yield from self._table.batches(
+                f"SELECT encode({cells.json_object(fields)}::VARCHAR), n FROM {rows}", size
+            )
+            return
+        rest = cells.json_object({name: value for name, value in fields.items() if name != "attributes"})
+        query = f"SELECT encode({rest}::VARCHAR), encode(({fields.get('attributes', 'NULL')})::VARCHAR), n FROM {rows}"
+        size = min(size, self._batch_rows)
+        with spooled(self._table, "SELECT n, encode(attributes) AS value FROM attributes", size) as own:
+            for batch in self._table.batches(query, size):
+                yield [(_with_attributes(message, given, own(n)), n) for message, given, n in batch]
 
     def _named(self) -> dict[str, Column]:
         """Less those that are sent for a rule under the same name."""
@@ -190,8 +211,8 @@ class PredictorColumns:
                 f"is the longest in a row with over {_ROW_BYTES:,} bytes of attributes: leave out the column"
             )
             table.refuse(longest, f"n = {first_large}", cause)
-        self.sql, self.source = "attributes::JSON", "cells JOIN attributes USING (n)"
-        self.batch_rows = int(_BATCH_BYTES / (mean_bytes or 1))
+        self.has_values = True
+        self._batch_rows = int(_BATCH_BYTES / (mean_bytes or 1))
 
     def _tell(self) -> None:
         notify = self._table.spelling.notify
@@ -200,3 +221,11 @@ class PredictorColumns:
                 notify(text.format(some(own, 30)))
         if self._setting:
             notify(f"Predictors: {some(self.names) or 'none'}.")
+
+
+def _with_attributes(message: bytes, given: bytes | None, own: bytes) -> bytes:
+    """`given` attributes that are no object stay as they are, for the check of the message to refuse."""
+    if given and own and given.startswith(b"{"):
+        given = msgspec.json.encode(_read_fields(given) | _read_fields(own))
+    attributes = given or own
+    return b'%b,"attributes":%b}' % (message[:-1], attributes) if attributes else message

@@ -104,7 +104,7 @@ def _query(table: Table, columns: Sequence[Column], rows: Rows) -> str:
             SELECT unnest(range({len(columns)})) AS place, unnest([{", ".join(c.sql for c in columns)}]) AS written,
                 hash({rows.customer}) AS customer, {rows.positive} AS positive FROM {rows.source}),
         different AS (
-            SELECT place, {cells.visible("written")} AS cell, count(*) AS rows, count_if(positive) AS positives,
+            SELECT place, {cells.tidy("written")} AS cell, count(*) AS rows, count_if(positive) AS positives,
                 min(customer) = max(customer) AS one_customer
             FROM long WHERE written NOT NULL GROUP BY place, written),
         described AS (

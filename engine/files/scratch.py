@@ -8,14 +8,23 @@ from typing import NamedTuple
 
 import duckdb
 
+_MEMORY_MB, _COLUMN_MB, _WIDE = 400, 1.5, 100
+
 
 class Scratch(NamedTuple):
     folder: Path
     db: duckdb.DuckDBPyConnection
 
+    def make_room(self, columns: int) -> None:
+        """DuckDB holds blocks of every column in memory while it writes a table, and cannot spill those."""
+        if columns > _WIDE:
+            self.db.execute(f"SET memory_limit = '{_MEMORY_MB + _COLUMN_MB * (columns - _WIDE):.0f}MB'")
+            # This step of planning takes time with the square of the number of columns.
+            self.db.execute("SET disabled_optimizers = 'common_subexpressions'")
+
 
 @contextmanager
-def scratch(memory_mb: int = 400) -> Iterator[Scratch]:
+def scratch(memory_mb: int = _MEMORY_MB) -> Iterator[Scratch]:
     with tempfile.TemporaryDirectory(prefix="engine-") as folder:
         config: dict[str, str | bool | int | float | list[str]] = {
             "memory_limit": f"{memory_mb}MB",

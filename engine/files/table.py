@@ -111,6 +111,7 @@ class Table:
             return
         self.refuse(whole, f"{objects} IS NULL AND lower({whole.sql}) != 'null'", "is not a JSON object")
         added = [Column(f"{name}.{field}", f"c{at}") for at, field in enumerate(fields, len(self.header))]
+        self._source.space.make_room(len(self.columns) + len(added))
         texts = ", ".join(f"nullif(texts[{at}], '') AS {column.sql}" for at, column in enumerate(added, 1))
         self.db.execute(
             f"""CREATE OR REPLACE TABLE cells AS SELECT * EXCLUDE (texts), {texts}
@@ -232,6 +233,7 @@ class Table:
         ]
         for names in self._required:
             self.column(*names)
+        self._source.space.make_room(len(self.columns))
 
     def _missing(self, names: Names, header: list[str]) -> MissingColumn:
         listed = ", ".join(repr(name[:40]) for name in header[:40] if name)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from engine import Engine
 from engine.clock import now_ms
 from engine.core.catalogue.predictors import read_predictors
+from engine.core.messages import Action
 from engine.core.messages.requests import checked_requests
 from engine.errors import BadInput
 from engine.files.campaign import OFFER_COLUMNS, Customers
@@ -146,6 +147,7 @@ TYPED = [
     (["01234", "12345", "-"], ["01234", "12345", None]),
     (["012", "1.5", "-2"], ["012", 1.5, -2]),
     (["+5", "1e3", "1e999"], [5, 1000, "1e999"]),
+    (["\uff11\uff0e\uff15", "2", "3"], [1.5, 2, 3]),
     (["1", "0", "1.0"], [1, 0, 1]),
     (["Y", "n", "1"], [True, False, True]),
     (["TRUE", "false", "maybe"], [True, False, "maybe"]),
@@ -289,12 +291,29 @@ def test_a_campaigns_own_columns_are_never_attributes(tmp_path, setting):
     assert read(save(tmp_path, own, "impressions"), setting, "impressions").attributes == [{"age": 30}]
 
 
+def test_impressions_without_columns_of_their_own_miss_no_predictor(tmp_path):
+    assert read(save(tmp_path, {"group": ["model"]}, "impressions"), "age", "impressions") == ([{}], {}, "")
+
+
 def test_columns_add_to_a_messages_own_attributes(tmp_path):
     columns = {"attributes": ['{"plan": "NA", "age": 1}', ""], "age": [30, ""], "attributes.Other": ["", 2]}
     found = read(save(tmp_path, columns, "requests"), "age,plan", "requests")
     assert found.attributes == [{"plan": "NA", "age": 30}, {"Other": 2}]
     with pytest.raises(BadInput, match="column 'age' is not a field"):
         read(tmp_path / "t.csv", "plan", "requests")
+
+
+def test_predictors_do_not_change_the_order_in_which_a_campaign_serves(tmp_path):
+    path, action = (
+        save(tmp_path, {"age": [n % 9 for n in range(50)]}),
+        Action("a", "email", "outbound", "active"),
+    )
+    served = []
+    for setting in ("none", "age"):
+        with open_source(path) as source:
+            batches = Customers(source, [action], "email", None, read_predictors(setting)).requests("run")
+            served.append([json.loads(value)["customer_id"] for batch in batches for value in batch])
+    assert served[0] == served[1] != sorted(served[0])
 
 
 def test_700_columns_are_read(tmp_path):

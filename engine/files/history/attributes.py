@@ -22,6 +22,6 @@ def read_attributes(history: HistoryFile) -> set[Column]:
         Rows(customer="customer_id", source="cells JOIN openings USING (n)", positive="positive"),
         bookkeeping=lambda header: history.is_pega and bool(_PEGA.fullmatch(key(header))),
     )
-    history.has_attributes = bool(chosen.sql)
+    history.has_attributes = chosen.has_values
     history.result.predictors, history.result.left_out = chosen.names, chosen.left_out
     return chosen.columns
