@@ -17,7 +17,6 @@ from engine.files.attributes import Rules, attribute, rules_by_attribute, rules_
 from engine.files.headers import Headers
 from engine.files.predictors import NO_PREDICTORS, PredictorColumns, Reason
 from engine.files.profiles import Rows
-from engine.files.scratch import literal
 from engine.files.source import Source, Spelling
 from engine.files.table import Column, Table, key
 

@@ -86,7 +86,7 @@ def test_attributes_of_requests_are_read_by_the_same_rules(tmp_path):
     engine = engine_with(mail=("consent", "!=", "withdrawn"))
     requests, _ = sent(path, "requests", engine.actions().values())
     assert [d.customer_id for d in engine.decide(requests) if d.actions] == [f"c{len(MARKERS) + 1}"]
-    assert {request["attributes"] for request in requests[: len(MARKERS)]} == {None}
+    assert {request.get("attributes") for request in requests[: len(MARKERS)]} == {None}
 
 
 def test_a_marker_is_a_value_only_where_that_lets_nobody_pass_by_accident(save):
