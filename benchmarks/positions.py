@@ -9,9 +9,9 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from engine import Engine, Impression, Request, Response
+from engine.simulation.comparison import margin
 
 HOUR_MS, START_MS = 3_600_000, 1_800_000_000_000
 HOURS, LAUNCH_HOUR = 168, 48
@@ -72,8 +72,8 @@ def main(seeds: int) -> None:
         for name, world in WORLDS.items():
             runs = pool.map(play, *zip(*product([world], range(seeds), (True, False)), strict=True))
             (blind, lost), (blind_led, led) = np.array(list(runs)).reshape(seeds, 2, 2).T
-            margin = stdtrit(seeds - 1, 0.975) * (lost - blind).std(ddof=1) / np.sqrt(seeds)
-            figures = f"{blind.mean():.0f} | {lost.mean():.0f} | {(lost - blind).mean():+.0f} ± {margin:.0f}"
+            change = lost - blind
+            figures = f"{blind.mean():.0f} | {lost.mean():.0f} | {change.mean():+.0f} ± {margin(change):.0f}"
             print(f"| {name} | {figures} | {blind_led.sum():.0f}, {led.sum():.0f} of {seeds} |", flush=True)
 
 

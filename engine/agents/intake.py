@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from engine.agents.journal import Journal
 from engine.core.arrays import Ints, cut
@@ -35,10 +36,7 @@ class IntakeAgent(Agent):
 
     def handle(self, batch: Batch) -> Iterator[Output]:
         self.pace_s = min(0.05 + len(batch.values) / 20_000, 0.25)
-        sizes = np.full(len(batch.values), ROW.itemsize)
-        if self.context.catalogue.had_predictors or self.partition.topic == "offers":
-            sizes += np.fromiter(map(len, batch.values), np.int64, len(sizes))
-        for part in cut(sizes, _PORTION_BYTES):
+        for part in cut(self._sizes(batch.values), _PORTION_BYTES):
             events, items, refusals = self._read(batch.values[part], batch.arrivals_ms[part])
             if refusals:
                 # First, since the ledger will not take these offsets again once it has seen the mark.
@@ -54,6 +52,12 @@ class IntakeAgent(Agent):
     def close(self) -> None:
         self._journal.reached.pop(self.partition, None)
 
+    def _sizes(self, values: list[bytes]) -> ArrayLike:
+        """The most that each takes in the journal."""
+        if self.context.catalogue.had_predictors:
+            return [ROW.itemsize + len(value) for value in values]
+        return np.full(len(values), ROW.itemsize)
+
     def _read(self, values: list[bytes], arrivals_ms: Ints) -> Checked:
         checked = read_events(cast(Kind, self.partition.topic), values, arrivals_ms, self.context.catalogue)
         metrics.EVENTS.labels(self.partition.topic).inc(len(checked.items))
@@ -62,6 +66,9 @@ class IntakeAgent(Agent):
 
 class OffersAgent(IntakeAgent):
     """Offers are rows already. They get the broker's time in place of their decider's."""
+
+    def _sizes(self, values: list[bytes]) -> ArrayLike:
+        return list(map(len, values))
 
     def _read(self, values: list[bytes], arrivals_ms: Ints) -> Checked:
         records = (unpack(OffersHeader, value) for value in values)
