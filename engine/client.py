@@ -15,10 +15,11 @@ from engine.core.counting.events import Events
 from engine.core.counting.intake import KINDS, Kind
 from engine.core.evaluation.lift import Lift
 from engine.core.learning.maturity import reach_caps
+from engine.core.learning.personal.report import ChannelPredictors, predictor_reports
 from engine.core.messages import Belief, CheckedRequest, Decision, ReachCap
 from engine.core.messages.refusals import BadItem
 from engine.interface import Interface
-from engine.kafka import exchange, reports, topics
+from engine.kafka import exchange, models, reports, topics
 from engine.kafka.cluster import Cluster, Partition, explained
 from engine.kafka.formats import BudgetRecord, Report, unpack
 from engine.kafka.reader import Reader, read_latest
@@ -65,6 +66,9 @@ class Client(Interface):
             # A caller can have a decision a moment before `offers` shows that its transaction has ended.
             ends |= self.cluster.offsets(self.cluster.partitions("offers"), "end")
             self._await_report(ends, timeout_s)
+            if (catalogue := self._view.catch_up()).predictors:
+                self._await_training(catalogue.settings.predictors, timeout_s)
+                self._await_report(self.cluster.offsets([models.MODELS], "end"), timeout_s)
             # The report and the beliefs commit together, but each topic shows that at its own moment.
             self._learned.catch_up(self.cluster.offsets(self._learned.partitions, "end"))
             stale = list(self._learned.beliefs.current().values())
@@ -90,6 +94,10 @@ class Client(Interface):
     def lift(self) -> dict[str, Lift]:
         with self._turn():
             return report.lifts if (report := reports.read(self.cluster, all_lifts=True)) else {}
+
+    def predictors(self) -> dict[str, ChannelPredictors]:
+        with self._turn():
+            return predictor_reports(models.read_findings(self.cluster), self._view.catch_up())
 
     def catalogue(self) -> Catalogue:
         """This client's own copy, with every acknowledged put in it. It changes in later calls."""
@@ -127,7 +135,7 @@ class Client(Interface):
     @cached_property
     def _learned(self) -> View:
         """Apart from `_view`, so that a caller who only records events does not follow the beliefs."""
-        self._readers.append(view := View(self.cluster, learned=True))
+        self._readers.append(view := View(self.cluster, learned=("beliefs", "reach-caps")))
         return view
 
     @cached_property
@@ -194,6 +202,18 @@ class Client(Interface):
                         f"is a worker running for {self.cluster.prefix!r}?"
                     )
                 report = reports.latest_of(reader.poll(0.1)) or report
+
+    def _await_training(self, predictors: str, timeout_s: float) -> None:
+        [end] = self.cluster.offsets(self.cluster.partitions("examples"), "end").values()
+        patience = Patience(timeout_s)
+        while (done := models.read_training(self.cluster)).position < end or done.predictors != predictors:
+            if patience.has_run_out(end - done.position):
+                raise TimeoutError(
+                    f"after {timeout_s:g} s without progress the personal model is still behind: "
+                    f"does a worker run the role `train` for {self.cluster.prefix!r}?"
+                )
+            time.sleep(0.05)
+            predictors = self._view.catch_up().settings.predictors
 
     def _has_cap(self, belief: Belief) -> bool:
         """Whether the published cap follows from this belief, or from a later one."""

@@ -11,7 +11,7 @@ from engine.core.catalogue.settings import Settings
 from engine.errors import BadInput
 from engine.kafka.topics import Layout
 
-Role = Literal["learn", "decide", "outbound"]
+Role = Literal["learn", "train", "decide", "outbound"]
 
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """`Engine`: the whole engine in the caller's process, with no broker."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import compress
 
 import msgspec
@@ -19,6 +19,9 @@ from engine.core.deciding.decider import Decider
 from engine.core.evaluation.lift import Lift, lifts
 from engine.core.learning.learner import Learner
 from engine.core.learning.maturity import reach_caps
+from engine.core.learning.personal.findings import Findings
+from engine.core.learning.personal.report import ChannelPredictors, predictor_reports
+from engine.core.learning.personal.trainer import Trainer
 from engine.core.messages import Belief, CheckedRequest, Decision, ReachCap
 from engine.core.outbound import commitments
 from engine.core.outbound.records import use_keys
@@ -48,9 +51,13 @@ class Engine(Interface):
         self._offers, self._waiting, self._waiting_bytes = Offers(self._known), list[Events](), 0
         self._learner = Learner(self._known)
         self._learned_version = -1
-        self._learned_ms = self._learned_events = self._events = 0
+        self._learned_ms = self._learned_events = self._trained_events = self._events = 0
         self._decider = Decider(self._known, np.random.default_rng(seed))
         self._committed = DictStore()
+        self._training = threading.Lock()
+        """Taken before `_lock`, which a fit does not hold: it delays no other thread's decision."""
+        self._trainer, self._examples, self._example_bytes = Trainer(), list[Events](), 0
+        self._findings: dict[int, Findings] = {}
         self._latest_ms, self._has_state = 0, False
         self._jump: ClockJump | None = None
 
@@ -60,22 +67,30 @@ class Engine(Interface):
             return self._known.settings
 
     def sync(self, timeout: float | None = None) -> None:
+        with self._training:
+            self._train()
         with self._lock:
             self._learn(self._now_ms(), tick_ms=1, news=0)
 
     def beliefs(self) -> dict[str, Belief]:
+        self.sync()
         with self._lock:
-            self.sync()
             return dict(self._learner.beliefs)
 
     def reach_caps(self) -> dict[str, ReachCap]:
+        beliefs = self.beliefs()
         with self._lock:
-            return reach_caps(self.beliefs().values(), self._known)
+            return reach_caps(beliefs.values(), self._known)
 
     def lift(self) -> dict[str, Lift]:
+        self.sync()
         with self._lock:
-            self.sync()
             return lifts(self._learner.tally.cohorts, self._known)
+
+    def predictors(self) -> dict[str, ChannelPredictors]:
+        self.sync()
+        with self._lock:
+            return predictor_reports(self._findings, self._known)
 
     def close(self) -> None:
         """There is nothing to release; this lets an `Engine` stand in for a `Client`."""
@@ -109,7 +124,9 @@ class Engine(Interface):
         self._known.rewind(now_ms)
         if writes := commitments.restore(self._committed, self._decider, requests, decisions, now_ms):
             self._committed.write(writes)
-        self._learner = Learner(self._known, tally)
+        self._examples += jump.retractions()
+        models, self._learner = self._learner.models, Learner(self._known, tally)
+        self._learner.use(models)
         self._learned_version, self._latest_ms, self._jump = -1, now_ms, None
 
     def catalogue(self) -> Catalogue:
@@ -142,6 +159,17 @@ class Engine(Interface):
                     offer.metadata = msgspec.to_builtins(offer.metadata)
         return decisions
 
+    def _check_and_record(self, kind: Kind, events: Iterable[object]) -> None:
+        super()._check_and_record(kind, events)
+        # Impressions alone do not start a fit, since their responses often come in the next call.
+        news = self._events - self._trained_events
+        due = kind == "responses" and news > min(self._events * _NEWS_SHARE, _NEWS_EVENTS)
+        if (due or self._example_bytes > _WAITING_BYTES) and self._training.acquire(blocking=False):
+            try:
+                self._train()
+            finally:
+                self._training.release()
+
     def _record(self, kind: Kind, values: list[bytes], events: Events, now_ms: int) -> None:
         if now_ms >= self._learner.tally.now_ms + _TICK_MS or self._waiting_bytes > _WAITING_BYTES:
             self._count(now_ms)
@@ -150,7 +178,7 @@ class Engine(Interface):
 
     def _queue(self, events: Events) -> None:
         self._waiting.append(events)
-        self._waiting_bytes += events.rows.nbytes + sum(map(len, events.predictors.values()))
+        self._waiting_bytes += events.size_bytes
         if self._jump:
             self._jump.recorded(events)
 
@@ -162,8 +190,13 @@ class Engine(Interface):
         self._queue_offers()
         postings = []
         if self._waiting:
-            posting = ledger.post(Events.joined(self._waiting), self._ids)
+            posting = ledger.post(events := Events.joined(self._waiting), self._ids)
             self._waiting, self._waiting_bytes = [], 0
+            if self._known.predictors and len(posting.examples):
+                self._examples.append(examples := ledger.with_predictors(posting.examples, events, self._ids))
+                self._example_bytes += examples.size_bytes
+                if self._jump:
+                    self._jump.posted(examples)
             self._ids.write(posting.writes)
             postings.append(posting.entries)
         self._learner.count(postings, now_ms)
@@ -178,3 +211,21 @@ class Engine(Interface):
         self._decider.update(changed, reach_caps(changed, self._known).values())
         self._learned_version = self._known.version
         self._learned_ms, self._learned_events = now_ms, self._events
+
+    def _train(self) -> None:
+        if not self._known.had_predictors:
+            return
+        with self._lock:
+            self._count(now_ms := self._now_ms())
+            now_ms = self._jump.from_ms if self._jump else now_ms  # a wild clock must not empty the sample
+            self._trainer.follow(self._known.predictors)
+            for examples in self._examples:
+                self._trainer.add(examples, self._known, now_ms)
+            self._examples, self._example_bytes, self._trained_events = [], 0, self._events
+        for channel, model, findings in self._trainer.train(now_ms):
+            with self._lock:
+                self._decider.use({channel: model})
+                self._learner.use({channel: model})
+                self._findings.pop(channel, None)
+                self._findings |= {channel: findings} if findings else {}
+                self._learned_version = -1  # so the next decision has beliefs that go with this model

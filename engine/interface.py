@@ -11,6 +11,7 @@ from engine.core.catalogue.settings import Settings
 from engine.core.counting.events import Events
 from engine.core.counting.intake import Kind, read_events
 from engine.core.evaluation.lift import Lift
+from engine.core.learning.personal.report import ChannelPredictors
 from engine.core.messages import (
     Action,
     ActionChange,
@@ -96,7 +97,10 @@ class Interface(ABC):
 
     @abstractmethod
     def sync(self, timeout: float | None = None) -> None:
-        """Return once everything recorded so far shows in the beliefs and the reach caps."""
+        """Return once everything recorded so far shows in the beliefs and the reach caps.
+
+        It also waits for a new personal model, if the examples have grown by a tenth since the last.
+        """
 
     @abstractmethod
     def beliefs(self) -> dict[str, Belief]:
@@ -108,6 +112,10 @@ class Interface(ABC):
     @abstractmethod
     def lift(self) -> dict[str, Lift]:
         """Model against control, by channel."""
+
+    @abstractmethod
+    def predictors(self) -> dict[str, ChannelPredictors]:
+        """What each channel's personal model has found: which attributes matter, and who likes each action."""
 
     def budgets(self) -> dict[str, BudgetUse]:
         """How much each action with a budget has used of it."""

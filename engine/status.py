@@ -17,7 +17,7 @@ from engine.core.counting.unlearned import Responses
 from engine.core.learning.maturity import reach_cap
 from engine.core.messages import Belief
 from engine.core.messages.times import DAY_MS, duration_ms
-from engine.kafka import dead_letters, direct, topics
+from engine.kafka import dead_letters, direct, models, topics
 from engine.kafka.cluster import Cluster, explained
 
 _STALE_MS = 60_000
@@ -26,6 +26,7 @@ _MISSING_RESPONSES = 20
 _SILENT_IMPRESSIONS = 1_000
 _SILENCE_MS = 15 * 60_000
 _SLOW_MATURITY_DAYS = 60
+_IGNORED_MS, _SUSPICIOUS_AUC = DAY_MS, 0.9
 _UNLEARNED_SHARE, _UNLEARNED_RESPONSES = 0.1, 20
 
 
@@ -66,7 +67,8 @@ def status(client: Client) -> Status:
         problems = [
             Finding("topic_setting", f"{cluster.name(f.topic)} {f.detail}") for f in topics.faults(cluster)
         ]
-        if absent := [role for role, count in workers.items() if not count]:
+        needed = [role for role in workers if role != "train" or catalogue.predictors]
+        if absent := [role for role in needed if not workers[role]]:
             problems.append(
                 Finding("no_worker", f"no worker runs {', '.join(absent)}: start `engine worker`")
             )
@@ -74,6 +76,7 @@ def status(client: Client) -> Status:
             problems.append(Finding("behind", f"the beliefs are {age_ms // 1000:,} s behind the clock"))
         problems += _hanging(cluster, now_ms)
         warnings = [*_silence(cluster, catalogue, now_ms), *_retention(cluster)]
+        warnings += _personal(cluster, catalogue, now_ms)
     warnings += _unlearned(report.recent if report else Responses(), catalogue.settings)
     warnings += _idle_limits(catalogue)
     warnings += _slow_maturity(catalogue, beliefs, now_ms)
@@ -134,6 +137,33 @@ def _unlearned(recent: Responses, settings: Settings) -> Iterator[Finding]:
         if count >= max(_UNLEARNED_RESPONSES, _UNLEARNED_SHARE * sum(recent)):
             share = f"{count / sum(recent):.0%} of the latest {sum(recent):,} responses"
             yield Finding(f"many_{kind}", f"{share} teach nothing. They {cause}")
+
+
+def _personal(cluster: Cluster, catalogue: Catalogue, now_ms: int) -> Iterator[Finding]:
+    since_ms = max([now_ms - _IGNORED_MS, *catalogue.configured_ms])
+    summaries, ignored = models.read_overview(cluster, since_ms)
+    if ignored and not any(map(catalogue.predictors.has, ignored)) and not summaries:
+        yield Finding(
+            "no_predictors",
+            f"requests have attributes ({', '.join(map(repr, ignored))}), but none is a predictor: to learn what each "
+            "customer likes, run `engine configure predictors=all`, or name them",
+        )
+    for name, channel in catalogue.channels.items():
+        if not (summary := summaries.get(channel.number)):
+            continue
+        if summary.state == "worse":
+            yield Finding(
+                "model_not_used",
+                f"the personal model of {name!r} predicted the latest outcomes worse than no model, and is not used "
+                "until it does better: check whether an attribute has changed its meaning",
+            )
+        for attribute in summary.attributes:
+            if (attribute.auc or 0) >= _SUSPICIOUS_AUC:
+                yield Finding(
+                    "suspicious_predictor",
+                    f"on {name!r}, {attribute.name!r} alone predicts the outcome with an AUC of {attribute.auc:.2f}: "
+                    "if it is known only after the response, leave it out of `predictors`",
+                )
 
 
 def _idle_limits(catalogue: Catalogue) -> Iterator[Finding]:

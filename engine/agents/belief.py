@@ -111,6 +111,7 @@ class BeliefAgent(Agent):
 
     def _publish(self) -> Output:
         started, tally = time.monotonic(), self._learner.tally
+        self._learner.use(self.context.models())
         changed = self._learner.refresh()
         recent = self._state.recent.note(tally.responses(), tally.now_ms)
         report = Report(now_ms(), tally.now_ms, self._positions(), {}, recent=recent)

@@ -102,7 +102,7 @@ class LedgerAgent(Agent):
         if len(examples):
             portions = ledger.with_predictors(examples, events, self._ids).portions()
             values = [pack(ExamplesHeader(part.predictors), part.rows.data) for part in portions]
-            records.append(Records("examples", values, partition=number))
+            records.append(Records("examples", values))
         return Output(records, then=store, trim=trim)
 
     def _limit_batches(self) -> None:

@@ -15,6 +15,7 @@ from engine.cli import (
     evaluate,
     imports,
     lift,
+    predictors,
     send,
     simulate,
     status,
@@ -42,6 +43,7 @@ app.command()(topics.tail)
 app.command()(topics.topics)
 app.command()(dead_letters.dead_letters)
 app.command()(lift.lift)
+app.command()(predictors.predictors)
 app.add_typer(actions.app, name="actions")
 app.command()(send.send)
 app.command()(campaign.campaign)

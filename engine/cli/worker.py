@@ -36,7 +36,7 @@ def worker(
     ] = None,
     role: Annotated[
         list[str] | None,
-        Option(help="Run only this role: learn, decide or outbound. Repeatable.", show_default="all"),
+        Option(help="Run only this role: learn, train, decide or outbound. Repeatable.", show_default="all"),
     ] = None,
     http_port: Annotated[
         int | None, Option(help="Serve the HTTP API, dashboard, health and metrics here.")

@@ -11,6 +11,7 @@ from xxhash import xxh3_128_digest
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
 Rows = NDArray[np.void]
@@ -37,6 +38,11 @@ def paired(requests: Hashes, customers: Hashes) -> Hashes:
     A weighted sum. Seeds would not keep the parts apart: under nearby seeds, xxh3 maps short texts onto each other.
     """
     return requests * np.uint64(0x9E3779B97F4A7C15) + customers * np.uint64(0xC2B2AE3D27D4EB4F)
+
+
+def sums_by(groups: Ints, values: ArrayLike, length: int = 0) -> Floats:
+    """The sum of each group's values."""
+    return cast(Floats, np.bincount(groups, values, length))
 
 
 def grown(array: A, length: int) -> A:

@@ -19,7 +19,7 @@ from engine.core.store import DictStore
 JUMP_MS = 3_600_000
 """A longer step is a jump. It is final once the clock has gone on from there for this long."""
 _MOST_MESSAGES = 200_000
-"""It is also final after this many events and outbound decisions, which bounds the store."""
+"""It is also final after this many events and outbound decisions, which bounds the memory."""
 
 _read_decision = msgspec.json.Decoder(Decision).decode
 
@@ -31,6 +31,7 @@ class ClockJump:
         self._rows, self._predictors = bytearray(), dict[int, bytes]()
         self._requests: list[CheckedRequest] = []
         self._decisions: list[bytes] = []
+        self._examples: list[Events] = []
         for store in stores:
             store.begin()
 
@@ -49,6 +50,16 @@ class ClockJump:
     def committed(self, requests: Sequence[CheckedRequest], decisions: Sequence[Decision]) -> None:
         self._requests += requests
         self._decisions += codec.encode_each(decisions)  # the caller may edit its own
+
+    def posted(self, examples: Events) -> None:
+        self._examples.append(examples)
+
+    def retractions(self) -> list[Events]:
+        """What takes back the examples that were posted since the jump."""
+        opposites = [Events(rows.copy(), predictors) for rows, predictors in self._examples]
+        for opposite in opposites:
+            opposite.rows["sign"] *= -1
+        return opposites
 
     def keep(self) -> None:
         for store in self._stores:

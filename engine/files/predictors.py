@@ -130,13 +130,6 @@ class PredictorColumns:
     def _not_excluded(self) -> list[Column]:
         """Less those that are sent for a rule."""
         excluded = {loose(name): name for name in sorted(self._setting.names)}
-        for name in self._tested:
-            # The rule needs this very spelling, and the engine would not know it for the excluded name.
-            if loose(name) in excluded and name.casefold() not in self._setting.names:
-                raise BadInput(
-                    f"`predictors` excludes {excluded[loose(name)]!r}, but a rule spells it {name!r}, and under "
-                    f"that name it would be learned from: add -{name} to `predictors`"
-                )
         present = set(map(loose, self._table.header))
         if absent := [name for own, name in excluded.items() if own not in present]:
             self._table.spelling.notify(f"`predictors` excludes {some(absent)}, but no column is named so.")

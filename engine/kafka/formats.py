@@ -13,6 +13,7 @@ from msgspec import Struct
 from engine.core.counting.progress import Horizon, Mark, Progress
 from engine.core.counting.unlearned import Recent, Responses
 from engine.core.evaluation.lift import Lift
+from engine.core.learning.personal.findings import Summary
 from engine.errors import EngineError
 from engine.kafka import upgrades
 
@@ -44,6 +45,43 @@ class ExamplesHeader(Header, array_like=True):
 
     VERSION = 3
     predictors: dict[int, bytes]
+
+
+class ModelHeader(Header, array_like=True):
+    """`models`. The body holds one channel's model."""
+
+    VERSION = 3
+
+
+class Training(Header, array_like=True):
+    """`models`: every fit has been published that was due for `examples` up to `position`, under this setting."""
+
+    VERSION = 3
+    position: int = 0
+    predictors: str = "none"
+
+
+class FindingsHeader(Header, array_like=True):
+    """`findings`. The body holds the tables of one channel's findings."""
+
+    VERSION = 3
+    summary: Summary
+
+
+class IgnoredAttributes(Header, array_like=True):
+    """`findings`: the names of some attributes that a request had, of which none was a predictor."""
+
+    VERSION = 3
+    names: list[str]
+
+
+class TrainerState(Header, array_like=True):
+    """`trainer-state`, cut into pages. The body holds the samples and fits for `examples` up to `position`."""
+
+    VERSION = 3
+    saves: int = 0
+    position: int = 0
+    predictors: str = "none"
 
 
 class JournalHeader(Header, array_like=True):

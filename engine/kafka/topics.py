@@ -25,6 +25,9 @@ _AT_LEAST = ("max.message.bytes", "min.insync.replicas")
 # Confluent Cloud allows no segment smaller or shorter than these.
 _SEGMENT_BYTES, _SEGMENT_MS = 50 << 20, 4 * HOUR_MS
 _SHORT_TAIL = {"segment.bytes": str(_SEGMENT_BYTES), "segment.ms": str(_SEGMENT_MS)}
+_PAGES = _SHORT_TAIL | {"delete.retention.ms": str(HOUR_MS)}
+_CLEANED = {"max.compaction.lag.ms": str(DAY_MS)}
+"""So that a predictor that was dropped leaves the older records too."""
 _TRIMMED = {"segment.bytes": str(128 << 20), "segment.ms": str(_SEGMENT_MS)}
 
 _REPLICAS = 3
@@ -78,19 +81,21 @@ def specs(layout: Layout) -> dict[str, Spec]:
         "commitments": Spec(wide, _ARRIVAL | _FOR_EVER | _LARGE, _TRIMMED),
         "journal": Spec(journal, _ARRIVAL | _FOR_EVER | _LARGE, _TRIMMED),
         "checkpoints": Spec(journal, _LATEST, _SHORT_TAIL),
-        "examples": Spec(journal, _EVERY_RECORD | _LARGE, kept(7)),
         "entries": Spec(1, _FOR_EVER | _LARGE, _TRIMMED, fixed_partitions=True),
-        "belief-state": Spec(
-            1, _LATEST, _SHORT_TAIL | {"delete.retention.ms": str(HOUR_MS)}, fixed_partitions=True
-        ),
+        "belief-state": Spec(1, _LATEST, _PAGES, fixed_partitions=True),
+        "examples": Spec(1, _ARRIVAL | _EVERY_RECORD | _LARGE, kept(7), fixed_partitions=True),
+        "trainer-state": Spec(1, _LATEST, _PAGES | _CLEANED, fixed_partitions=True),
+        "models": Spec(1, _ARRIVAL | _LATEST | _LARGE, _SHORT_TAIL | _CLEANED, fixed_partitions=True),
+        "findings": Spec(1, _ARRIVAL | _LATEST | _LARGE, _SHORT_TAIL | _CLEANED, fixed_partitions=True),
     }
 
 
 PUBLIC = tuple(specs(Layout()))[:8]
 FOR_CLIENTS = (*PUBLIC, "settings", "progress", "imports", "budgets", "outbound", "replies", "offers")
+FOR_CLIENTS += ("examples", "models", "findings")
 ALL = tuple(specs(Layout()))
 
-_TWINS = {"checkpoints": "journal", "examples": "journal", "commitments": "outbound"}
+_TWINS = {"checkpoints": "journal", "commitments": "outbound"}
 """Each of these keeps one partition for each partition of the other."""
 
 _REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST)

@@ -21,7 +21,7 @@ def journal(body: memoryview) -> bytes:
 
 
 def entries(body: memoryview) -> bytes:
-    """Entries had no position."""
+    """Entries had no position, and did not say whether they had predictors."""
     return _widened(body, _OLD_ENTRY_BYTES, np.zeros(1, ENTRY))
 
 

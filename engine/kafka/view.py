@@ -1,6 +1,6 @@
-"""A process's own copy of the small topics: the catalogue and settings, and if wanted beliefs and caps."""
+"""A process's own copy of the small topics: the catalogue and settings, and if wanted what was learned."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, groupby
 from typing import Generic, TypeVar
 
@@ -10,15 +10,19 @@ from confluent_kafka import Message
 from engine.core.arrays import NEVER
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.settings import Settings, setting_name
+from engine.core.learning.personal.model import Model
 from engine.core.messages import Belief, ReachCap
 from engine.core.messages.refusals import Refusal, batch_too_large
 from engine.errors import EngineError
 from engine.kafka.cluster import Cluster, Partition
 from engine.kafka.formats import SettingsChange, pack, unpack
+from engine.kafka.models import models_of
 from engine.kafka.reader import Reader
 from engine.kafka.writer import Records, Writer
 
 CATALOGUE = _ACTIONS, _SETTINGS = Partition("actions"), Partition("settings")
+
+LEARNED = ("beliefs", "reach-caps", "models")
 
 M = TypeVar("M", Belief, ReachCap)
 
@@ -46,15 +50,16 @@ class Latest(Generic[M]):
 class View:
     """It changes only inside `poll` and `catch_up`, so its owner needs no lock."""
 
-    def __init__(self, cluster: Cluster, *, learned: bool = False) -> None:
+    def __init__(self, cluster: Cluster, *, learned: Sequence[str] = ()) -> None:
+        """`learned` names the topics to follow out of `LEARNED`."""
         self.catalogue = Catalogue()
         self.beliefs, self.reach_caps = Latest(Belief), Latest(ReachCap)
+        self._models: dict[int, Model | None] = {}
+        self._unread_models: dict[bytes | None, bytes | None] = {}
         self.first_settings: Settings | None = None
         self.refused: dict[int, Refusal] = {}
         """The refused puts, by offset."""
-        self.partitions = cluster.partitions(
-            "actions", "settings", *(("beliefs", "reach-caps") if learned else ())
-        )
+        self.partitions = cluster.partitions("actions", "settings", *learned)
         self.cluster = cluster
         self._changed: dict[str, object] = {}
         self._actions_id: str | None = None
@@ -74,6 +79,13 @@ class View:
         messages = self._reader.poll(most=2_000)
         self._apply(messages)
         return bool(messages)
+
+    def models(self) -> dict[int, Model | None]:
+        """The personal models by channel number."""
+        if self._unread_models:
+            self._models |= models_of(self._unread_models)
+            self._unread_models.clear()
+        return self._models
 
     def behind(self, ends: Mapping[Partition, int]) -> bool:
         return bool(self._reader.behind(ends))
@@ -125,9 +137,13 @@ class View:
             self.catalogue.format_1 = format_1
             self._put(list(run))
         self.catalogue.format_1 = self._format_1_puts == NEVER
+        unread = {
+            "beliefs": self.beliefs.unread,
+            "reach-caps": self.reach_caps.unread,
+            "models": self._unread_models,
+        }
         for topic, records in by_topic.items():
-            latest = self.beliefs if topic == "beliefs" else self.reach_caps
-            latest.unread.update(zip(map(Message.key, records), map(Message.value, records), strict=True))
+            unread[topic].update(zip(map(Message.key, records), map(Message.value, records), strict=True))
 
     def _skipped(self, partition: Partition, offsets: range) -> None:
         if partition == _ACTIONS:

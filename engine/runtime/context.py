@@ -9,6 +9,7 @@ import structlog
 
 from engine.core.catalogue import Catalogue
 from engine.core.deciding.decider import Decider
+from engine.core.learning.personal.model import Model
 from engine.core.messages.refusals import Refusal
 from engine.kafka import dead_letters
 from engine.kafka.cluster import Partition, Topic
@@ -31,7 +32,8 @@ class Context:
     refused_puts: Mapping[int, Refusal]
     """By offset."""
     catalogue_ends: Mapping[Partition, int]
-    """How far the catalogue covers `actions` and `settings`."""
+    """How far the catalogue covers `actions` and `settings`; for the learners, also `models`."""
+    models: Callable[[], Mapping[int, Model | None]] = dict
 
     def width(self, topic: str) -> int:
         return len(self.topics[topic].partitions)

@@ -34,7 +34,7 @@ class Need(NamedTuple):
         if role == "web":
             # Its dashboard opens clients of its own, and a connection is accepted before another gives way.
             return cls(2 * own, 1, _CONNECTIONS)
-        if role == "decide":
+        if role in ("decide", "train"):
             return cls(own, 0, 0)
         # Each partition has a writer and a store, and an outbound one has another store during a dry run.
         partitions = len(cluster.partitions("journal" if role == "learn" else "outbound"))

@@ -52,6 +52,7 @@ async def _serve(config: Config, stopping: asyncio.Event) -> None:
     duties = [
         service.view.follow,
         service.view.watch_broker,
+        service.view.report_ignored,
         service.outbound.follow,
         service.log.run,
         dashboard.run,

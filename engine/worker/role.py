@@ -12,10 +12,13 @@ from engine.agents.ledger import LedgerAgent
 from engine.agents.maturity import MaturityAgent
 from engine.agents.outbound import OutboundAgent
 from engine.agents.puts import PutsAgent
+from engine.agents.trainer import TrainerAgent
 from engine.config import Config, Role
 from engine.core.counting.intake import KINDS, SOURCES
 from engine.kafka import topics
 from engine.kafka.cluster import Cluster, Partition, explained, patiently
+from engine.kafka.models import MODELS
+from engine.kafka.view import LEARNED
 from engine.runtime import metrics
 from engine.runtime.agent import MakeAgent
 from engine.runtime.context import Context
@@ -37,23 +40,23 @@ async def serve(role: Role, config: Config, folder: Folder, stopping: asyncio.Ev
     with explained():
         RocksStore.open_files = patiently(partial(Need.of, role, cluster)).share
         view = patiently(partial(_view, cluster, role))
-    context = Context(
-        cluster.prefix, cluster.pinned, folder, view.catalogue, view.decider, view.refused, view.ends
-    )
+    known = view.catalogue, view.decider, view.refused, view.ends, view.models
+    context = Context(cluster.prefix, cluster.pinned, folder, *known)
     await (_on_loop if role == "decide" else _on_faust)(role, context, view, stopping)
 
 
 def _view(cluster: Cluster, role: Role) -> Follower:
     cluster.pin(topics.ALL)
     inputs = {"learn": SOURCES, "decide": ["requests"]}.get(role, ())
-    return Follower(cluster, learned=role != "learn", inputs=inputs)
+    return Follower(cluster, learned={"learn": ["models"], "train": []}.get(role, LEARNED), inputs=inputs)
 
 
 async def _on_loop(role: Role, context: Context, view: Follower, stopping: asyncio.Event) -> None:
     runner = LoopRunner(view, role, "requests", partial(DecisionAgent, context))
     metrics.from_zero(metrics.LAG, ["requests"])
     running = asyncio.create_task(asyncio.to_thread(runner.run))
-    others = map(asyncio.create_task, (Health(view.cluster, role, runner.statuses).run(), stopping.wait()))
+    duties = Health(view.cluster, role, runner.statuses).run(), view.report_ignored(), stopping.wait()
+    others = map(asyncio.create_task, duties)
     ended, _ = await asyncio.wait([running, *others], return_when=asyncio.FIRST_COMPLETED)
     runner.stop()
     await asyncio.wait([running], timeout=_LEAVE_S)
@@ -62,14 +65,11 @@ async def _on_loop(role: Role, context: Context, view: Follower, stopping: async
 
 
 async def _on_faust(role: Role, context: Context, view: Follower, stopping: asyncio.Event) -> None:
-    app = App(
-        view, role, context.cache_of("belief-state") if role == "learn" else context.folder.emptied(role)
-    )
+    table = {"learn": "belief-state", "train": "trainer-state"}.get(role)
+    app = App(view, role, context.cache_of(table) if table else context.folder.emptied(role))
     app.spawn(view.follow())
     app.spawn(Health(view.cluster, role, app.statuses).run())
-    agents = (
-        _learners(context, view, app) if role == "learn" else {"outbound": partial(OutboundAgent, context)}
-    )
+    agents = {"learn": _learners, "train": _trainer, "outbound": _outbound}[role](context, view, app)
     metrics.from_zero(metrics.LAG, agents)
     app.serve(agents)
     app.failed.add_done_callback(lambda _: stopping.set())
@@ -84,7 +84,8 @@ async def _on_faust(role: Role, context: Context, view: Follower, stopping: asyn
 def _learners(context: Context, view: Follower, app: App) -> dict[str, MakeAgent]:
     journal = Journal(context)
     app.spawn(journal.beat(app.connect(Partition("journal"))))
-    view.on_put = partial(app.wake, "entries")
+    view.on_news = partial(app.wake, "entries")
+    view.awaited.append(MODELS)  # so that a report says which models its beliefs go with
     return {
         "actions": partial(PutsAgent, context),
         **dict.fromkeys(KINDS, partial(IntakeAgent, context, journal=journal)),
@@ -93,3 +94,13 @@ def _learners(context: Context, view: Follower, app: App) -> dict[str, MakeAgent
         "entries": partial(BeliefAgent, context, table=PagedTable(app, "belief-state")),
         "beliefs": partial(MaturityAgent, context),
     }
+
+
+def _trainer(context: Context, view: Follower, app: App) -> dict[str, MakeAgent]:
+    view.on_news = partial(app.wake, "examples")
+    return {"examples": partial(TrainerAgent, context, table=PagedTable(app, "trainer-state"))}
+
+
+def _outbound(context: Context, view: Follower, app: App) -> dict[str, MakeAgent]:
+    app.spawn(view.report_ignored())
+    return {"outbound": partial(OutboundAgent, context)}

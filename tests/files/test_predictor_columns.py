@@ -137,8 +137,7 @@ def test_a_rule_keeps_its_spelling_and_strictness_but_cannot_undo_an_exclusion(t
     path, rules = save(tmp_path, {"post code": ["AB1"]}), [("postCode", "=", "AB1")]
     assert read(path, "post_code", rules=rules).attributes == [{"postCode": "AB1", "post_code": "AB1"}]
     assert "Predictors: none" in read(path, "all,-postcode", rules=rules).notes
-    with pytest.raises(BadInput, match="add -postCode to `predictors`"):
-        read(path, "all,-post_code", rules=rules)
+    assert "Predictors: none" in read(path, "all,-post_code", rules=rules).notes
     with pytest.raises(BadInput, match="'old' is not a plain number"):
         read(save(tmp_path, {"age": [30, 40, "old"]}), rules=[("age", ">", 17)])
 

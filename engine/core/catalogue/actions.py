@@ -32,8 +32,9 @@ class AnswerSizes(NamedTuple):
     excluded: int
 
     def of(self, limit: int | None, explain: bool | None) -> int:
-        offered = self.offers[min(limit or 1, len(self.offers)) - 1] if self.offers else 0
-        return offered + (self.excluded if explain else 0)
+        count = min(limit or 1, len(self.offers))
+        offered = self.offers[count - 1] if count else 0
+        return offered + (self.excluded + count * limits.REASONS * limits.ID_LENGTH if explain else 0)
 
 
 def normalised(action: Action, arrival_ms: int, current_status: str) -> CheckedAction:

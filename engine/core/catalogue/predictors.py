@@ -1,5 +1,6 @@
 """The `predictors` setting: `none`, `age,segment`, `all`, or `all,-gender,-postcode`."""
 
+import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -21,15 +22,37 @@ class Predictors(NamedTuple):
             return ",-".join(["all", *sorted(self.names)])
         return ",".join(sorted(self.names)) or "none"
 
+    def has(self, name: str) -> bool:
+        """Names match in any letter case. An exclusion takes any spelling, so `-post_code` keeps out `Post Code`."""
+        return (
+            letters_of(name) not in _letters_of_each(self.names)
+            if self.all_but
+            else name.casefold() in self.names
+        )
+
     def of(self, attributes: Attributes | None) -> dict[str, Attribute] | None:
-        """Names match in any letter case, so that `-gender` cannot let `Gender` through."""
-        all_but, names = self
-        chosen = {
-            name: value
-            for name, value in (attributes or {}).items()
-            if value is not None and (name.casefold() in names) != all_but
-        }
-        return chosen or None
+        if not attributes:
+            return None
+        names = _chosen(self, tuple(attributes)) if self.names else attributes if self.all_but else ()
+        if len(names) == len(attributes) and None not in attributes.values():
+            return attributes  # type: ignore[return-value]
+        return {name: value for name in names if (value := attributes[name]) is not None} or None
+
+
+def letters_of(name: str) -> str:
+    """What is left of a name without letter case, accents, spaces and punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold())) or name.casefold()
+
+
+@lru_cache(maxsize=64)
+def _letters_of_each(names: frozenset[str]) -> frozenset[str]:
+    return frozenset(map(letters_of, names))
+
+
+@lru_cache(maxsize=64)
+def _chosen(predictors: Predictors, names: tuple[str, ...]) -> list[str]:
+    """A producer's requests mostly have the same names."""
+    return list(filter(predictors.has, names))
 
 
 @lru_cache(maxsize=64)

@@ -39,7 +39,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     ] = "none"
     predictors: Annotated[
         str,
-        Meta(description="Attributes that are kept with decisions: none, age,segment, all, or all,-gender"),
+        Meta(description="Attributes to learn from: none, age,segment, all, or all,-gender"),
     ] = "none"
 
     @classmethod

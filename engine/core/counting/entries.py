@@ -32,6 +32,7 @@ _ENTRY_FIELDS = [
     ("mistimed", "u1"),
     ("sign", "i1"),
     ("position", "<u2"),  # 0 if nothing says
+    ("has_predictors", "?"),
 ]
 ENTRY = np.dtype(_ENTRY_FIELDS)
 EXAMPLE = np.dtype(
@@ -69,6 +70,7 @@ def entries_of(known: Rows, samples: Rows, signs: Ints) -> Rows:
     for field in ("score", "group", "position"):
         entries[field] = states.said(known, field, joined)
     entries["position"] *= entries["position"] != NO_POSITION
+    entries["has_predictors"] = shown & (states.said(known, "predictors", joined) != NO_PREDICTORS)
     entries["slot"], entries["customer"], entries["sign"] = samples["slot"], samples["customer"], signs
     return entries
 

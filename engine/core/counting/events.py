@@ -63,6 +63,10 @@ class Events(NamedTuple):
         rows = stacked([part.rows for part in parts], ROW)
         return cls(rows, {key: text for part in parts for key, text in part.predictors.items()})
 
+    @property
+    def size_bytes(self) -> int:
+        return self.rows.nbytes + sum(map(len, self.predictors.values()))
+
     def at(self, which: Ints | slice) -> "Events":
         rows = self.rows[which] if isinstance(which, slice) else self.rows.take(which)
         named = set(rows["predictors"].ravel().tolist()) & self.predictors.keys() if self.predictors else ()

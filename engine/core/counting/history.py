@@ -19,9 +19,9 @@ _OLD_MS = 60_000
 _PER_WIDTH = 2
 """The most buckets of one width."""
 _BUCKETS = 42 * _PER_WIDTH
-_SHOWN, _POSITIVES, _TIMES, _SCORES, _SCORED_POSITIVES = range(5)
-_PLAIN_KINDS, _ALL_KINDS = 3, 5
-"""The sums of scores take no room until an impression has a score."""
+_SHOWN, _POSITIVES, _TIMES, _SCORES, _SCORED_POSITIVES, _WITH_PREDICTORS = range(6)
+_PLAIN_KINDS, _ALL_KINDS = 3, 6
+"""The last three take no room until an impression has a score or predictors."""
 
 _LAST_POSITIONS = np.array([1, 2, 3, 4, 5, 6, 8, 11, 16, 24, 40])
 """Positions are counted in bands, which end at these. Band 0 is the top, and takes those that are not known."""
@@ -50,22 +50,19 @@ class History:
         """`now_ms` is when the entries arrived. It shapes only what is noted about uploads."""
         times_ms, slots = np.maximum(entries["time_ms"], 0), entries["slot"].astype(np.int64)
         signs, positive = entries["sign"], np.flatnonzero(entries["standing"] == POSITIVE)
-        self._reserve(
-            len(catalogue.actions), _ALL_KINDS if np.isfinite(entries["score"]).any() else _PLAIN_KINDS
-        )
+        plain = not (np.isfinite(entries["score"]).any() or entries["has_predictors"].any())
+        self._reserve(len(catalogue.actions), _PLAIN_KINDS if plain else _ALL_KINDS)
         latest_ms = max(self.latest_ms, int(times_ms.max(initial=0)))
         if latest_ms > self.latest_ms:
             self._coarsen(latest_ms)
-        buckets = _buckets(times_ms, latest_ms)
+        buckets = buckets_of(times_ms, latest_ms)
         np.minimum.at(self._first_ms, buckets, times_ms)
         np.maximum.at(self._last_ms, buckets, times_ms)
         np.add.at(self.revisions, slots, 1)
 
         _add(self._sums, entries, buckets, slots, times_ms)
         if len(lower := np.flatnonzero(entries["position"] > 1)):
-            columns = self._columns(
-                slots[lower] << _BAND_BITS | _LAST_POSITIONS.searchsorted(entries["position"][lower])
-            )
+            columns = self._columns(slots[lower] << _BAND_BITS | bands_of(entries["position"][lower]))
             _add(self._lower, entries.take(lower), buckets[lower], columns, times_ms[lower])
         delays_ms = entries["delay_ms"][positive]
         np.maximum.at(self._answered_ms, slots[positive], times_ms[positive] + delays_ms.astype(np.int64))
@@ -84,12 +81,20 @@ class History:
         held = sums[_SHOWN].any(axis=1)
         held[-1] |= not held.any()
         buckets, sums = np.array(used or [0])[held], sums[:, held]
-        shown, positives, times_ms, scores, scored_positives = grown(sums, _ALL_KINDS)
+        shown, positives, times_ms, scores, scored_positives, with_predictors = grown(sums, _ALL_KINDS)
         last_ms = np.maximum(self._last_ms[buckets], 0)
         first_ms = np.minimum(self._first_ms[buckets], last_ms)
         delays = np.maximum(self._delays.take(slots, axis=1), 0.0)
         mean_ms = np.clip(times_ms / np.maximum(shown, 1), first_ms[:, None], last_ms[:, None])
-        tables = mean_ms, shown, np.minimum(positives, shown), scores, scored_positives, delays
+        tables = (
+            mean_ms,
+            shown,
+            np.minimum(positives, shown),
+            scores,
+            scored_positives,
+            with_predictors,
+            delays,
+        )
         arrived_ms, lag_ms = self._uploads[:, slots]
         return Past(
             first_ms,
@@ -117,7 +122,7 @@ class History:
 
     def load(self, arrays: Arrays) -> None:
         first_ms, last_ms, sums = arrays["first_ms"], arrays["last_ms"], arrays["sums"]
-        buckets = _buckets(first_ms, int(last_ms.max(initial=0)))
+        buckets = buckets_of(first_ms, int(last_ms.max(initial=0)))
         self._first_ms, self._last_ms = np.full(_BUCKETS, NEVER), np.full(_BUCKETS, -1)
         self._sums = np.zeros((_BUCKETS, *sums.shape[1:]))
         self._first_ms[buckets], self._last_ms[buckets], self._sums[buckets] = first_ms, last_ms, sums
@@ -141,7 +146,7 @@ class History:
         places[slots] = np.arange(len(slots))
         columns = np.flatnonzero((actions := places[self._pairs >> _BAND_BITS]) >= 0)
         sums = np.maximum(self._lower[:, :, columns][buckets].swapaxes(0, 1), 0)
-        shown, positives, _, *scored = grown(sums, _ALL_KINDS)
+        shown, positives, _, *scored, _ = grown(sums, _ALL_KINDS)
         return Lower(actions[columns], self._pairs[columns] % (1 << _BAND_BITS), shown, positives, *scored)
 
     def _note_uploads(self, entries: Rows, now_ms: int) -> None:
@@ -181,7 +186,7 @@ class History:
     def _coarsen(self, latest_ms: int) -> None:
         # Oldest first, so that a bucket has left its place before a newer one moves in.
         used = self._used()
-        for old, new in zip(used, _buckets(self._first_ms[used], latest_ms).tolist(), strict=True):
+        for old, new in zip(used, buckets_of(self._first_ms[used], latest_ms).tolist(), strict=True):
             if new != old:
                 for sums in (self._sums, self._lower):
                     sums[new], sums[old] = sums[new] + sums[old], 0
@@ -201,9 +206,15 @@ def _add(table: Floats, entries: Rows, buckets: Ints, columns: Ints, times_ms: I
     if scored.any():
         np.add.at(sums, cells[scored] + _SCORES * room, signs[scored] * scores[scored])
         np.add.at(sums, cells[positive] + _SCORED_POSITIVES * room, signs[positive] * scored[positive])
+    if len(described := np.flatnonzero(entries["has_predictors"])):
+        np.add.at(sums, cells[described] + _WITH_PREDICTORS * room, signs[described])
 
 
-def _buckets(times_ms: Ints, latest_ms: int) -> Ints:
+def bands_of(positions: Ints) -> Ints:
+    return _LAST_POSITIONS.searchsorted(positions)
+
+
+def buckets_of(times_ms: Ints, latest_ms: int) -> Ints:
     """Each time's bucket: the widest that lies at least `_PER_WIDTH` of its own widths before the latest."""
     times, latest = times_ms >> _FINEST_BITS, np.int64(latest_ms >> _FINEST_BITS)
     bits = np.frexp((latest - times) // _PER_WIDTH)[1].astype(np.int64)

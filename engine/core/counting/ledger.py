@@ -59,14 +59,14 @@ def post(events: Events, store: Store) -> Posting:
     old = states.read(store.get(as_bytes(ids)), states.UNSEEN)
     new = stacked([old], old.dtype)
     states.merge(new, rows, owner)
-    if is_offer.any() or summary.offers_until_ms >= rows["arrival_ms"].min(initial=NEVER):
+    if is_offer.any() or summary.offers_until_ms >= rows["arrival_ms"].min():
         _join_offers(new, ids, rows, owner, forget_ms[1], store, changes)
 
     changed, had = np.flatnonzero(differ(old, new)), states.kinds(old)
     replaced, changed_states = changed[had[changed] > 0], new.take(changed)
     forget_ms[0, replaced] = KEPT
     changes.put(ids.take(changed, axis=0), states.packed(changed_states), forget_ms[0, changed])
-    needed_until_ms = max(int(forget_ms.max(initial=0)), _keep_predictors(events, summary, changes))
+    needed_until_ms = max(int(forget_ms.max()), _keep_predictors(events, summary, changes))
 
     posted = stacked([old.take(replaced), changed_states], old.dtype)
     samples = samples.take(np.concatenate([replaced, changed]))
@@ -79,6 +79,7 @@ def with_predictors(examples: Rows, events: Events, store: Store) -> Events:
     """The examples with their predictors, from the events just posted or from the store."""
     keys = np.column_stack([examples["predictors"].ravel(), examples["customer"].repeat(2)])
     keys = keys[keys[:, 0] != NO_PREDICTORS]
+    keys = keys[np.unique(keys[:, 0], return_index=True)[1]]
     found = zip(keys[:, 0].tolist(), store.get(as_bytes(keys)), strict=True)
     return Events(
         examples, {key: text for key, stored in found if (text := stored or events.predictors.get(key))}

@@ -32,8 +32,10 @@ class Past(NamedTuple):
     shown: Floats
     positives: Floats
     scores: Floats
-    """The sum of the scores that impressions echoed."""
+    """The sum of the impressions' scores."""
     scored_positives: Floats
+    with_predictors: Floats
+    """The impressions that had any."""
     delays: Floats
     """Positives, delay bin by action."""
     answered_ms: Ints

@@ -5,11 +5,12 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from engine.core.arrays import Floats, Ints
+from engine.core.arrays import Floats, Ints, Singles
 from engine.core.deciding import rules
-from engine.core.deciding.sampling import NO_DRAWS, Draws, best, pairs
+from engine.core.deciding.sampling import NO_DRAWS, Draws, best, highest, pairs
 from engine.core.deciding.snapshot import Snapshot
 from engine.core.learning import policies
+from engine.core.learning.personal.values import Customer
 from engine.core.learning.policies import UNIFORM, Choices, Policy
 from engine.core.messages import CheckedRequest, Offer
 
@@ -18,23 +19,34 @@ class Arbitration:
     """Chooses for some requests of one channel, which are all in the control group or all outside it."""
 
     def __init__(
-        self, snapshot: Snapshot, requests: Sequence[CheckedRequest], screening: rules.Screening
+        self,
+        snapshot: Snapshot,
+        requests: Sequence[CheckedRequest],
+        screening: rules.Screening,
+        predictors: Sequence[Customer] = (),
     ) -> None:
+        """With each request's `predictors`, the personal model is used."""
         self._snapshot, self._screening, self._rng = snapshot, screening, snapshot.rng
         self._limits = np.array([request.limit or 1 for request in requests])
         self._scores = _scores(snapshot, requests)
         self._chances: Floats | None = None
+        self._personal = snapshot.personal.draws(predictors) if predictors and snapshot.personal else None
 
     def winners(self, *, control: bool, explain: bool) -> Draws:
         """Each request's chosen actions with their draws, by request and then in the order offered."""
         policy = UNIFORM if control else self._snapshot.policy
-        if policy.by_priority:
-            return self._by_priority(self._tested() if explain and self._snapshot.any_minimum else None)
-        return self._by_ranking(policy)
+        if not policy.by_priority:
+            return self._by_ranking(policy)
+        if self._personal:
+            return self._by_every_draw(self._personal.values)
+        return self._by_priority(self._tested() if explain and self._snapshot.any_minimum else None)
 
     def offers(self, winners: Draws) -> list[Offer]:
         snapshot, columns = self._snapshot, winners.columns.tolist()
-        propensities = snapshot.propensity[winners.columns]
+        if self._personal:
+            propensities = self._personal.propensities(winners.rows, winners.columns)
+        else:
+            propensities = snapshot.propensity[winners.columns]
         scores: Iterable[float | None] = repeat(None)
         if self._scores is not None:
             given = self._scores[winners.rows, winners.columns]
@@ -52,6 +64,24 @@ class Arbitration:
             ):
                 offers[place].probability = chance
         return offers
+
+    def explain(self, winners: Draws, offers: list[Offer]) -> None:
+        """Give the personal model's reasons, where it gave the propensity."""
+        for row, column, offer in zip(winners.rows.tolist(), winners.columns.tolist(), offers, strict=True):
+            if self._personal and offer.score is None:
+                offer.because = self._personal.reasons(row, column)
+
+    def _by_every_draw(self, draws: Singles) -> Draws:
+        """Each customer has propensities of their own, so no draw can be left out."""
+        snapshot, values = self._snapshot, draws.astype(np.float64)
+        if self._scores is not None:
+            scored = pairs(self._screening.allowed & ~np.isnan(self._scores))
+            values[scored] = self._drawn(*scored).values
+        if snapshot.any_minimum:
+            self._screening.apply("min_propensity", values >= snapshot.min_propensity)
+        # Among actions that are worth nothing, the draws still decide.
+        rows, columns = highest(values * (snapshot.worth + 1e-200), self._screening.allowed, self._limits)
+        return Draws(rows, columns, values[rows, columns])
 
     def _by_priority(self, tested: Draws | None) -> Draws:
         snapshot, undrawn, draws = self._snapshot, self._screening.allowed, NO_DRAWS
@@ -73,15 +103,8 @@ class Arbitration:
         choices = Choices(allowed, snapshot.alpha, snapshot.beta, snapshot.worth, self._scores)
         if not snapshot.any_minimum:  # or the chance would depend on the draws too
             self._chances = policy.chance_of_first(choices)
-        keys = policy.ranking(choices, snapshot.settings, self._rng) * allowed
-        most = int(self._limits.max())
-        if most == 1:
-            allowed = allowed & (keys == keys.max(axis=1, keepdims=True))
-        elif most < allowed.shape[1]:
-            allowed = allowed & (keys >= np.partition(keys, -most, axis=1)[:, -most, None])
-        rows, columns = pairs(allowed)
-        chosen = best(rows, keys[rows, columns], self._limits, self._rng)
-        winners = self._drawn(rows[chosen], columns[chosen])
+        keys = policy.ranking(choices, snapshot.settings, self._rng)
+        winners = self._drawn(*highest(keys, allowed, self._limits))
         if len(tested.rows):
             keys[tested.rows, tested.columns] = tested.values
             kept = self._snapshot.min_propensity[winners.columns] > 0
@@ -98,13 +121,13 @@ class Arbitration:
         return draws.at(enough)
 
     def _drawn(self, rows: Ints, columns: Ints) -> Draws:
-        """One draw for each pair: around its score if it has one, else from the action's own Beta."""
+        """One draw for each pair: around its score if it has one."""
         snapshot = self._snapshot
         if self._scores is None:
-            return snapshot.sampler.plain(rows, columns)
+            return self._unscored(rows, columns)
         scores, values = self._scores[rows, columns], np.empty(len(rows))
         own = np.isnan(scores)
-        values[own] = snapshot.sampler.plain(rows[own], columns[own]).values
+        values[own] = self._unscored(rows[own], columns[own]).values
         scored = columns[~own]
         values[~own] = policies.scored(
             self._corrected(scores[~own], scored),
@@ -114,6 +137,11 @@ class Arbitration:
             self._rng,
         )
         return Draws(rows, columns, values)
+
+    def _unscored(self, rows: Ints, columns: Ints) -> Draws:
+        if self._personal:
+            return Draws(rows, columns, self._personal.values[rows, columns].astype(np.float64))
+        return self._snapshot.sampler.plain(rows, columns)
 
     def _corrected(self, scores: Floats, columns: Ints) -> Floats:
         corrected: Floats = np.minimum(scores * self._snapshot.score_scale[columns], 1.0)

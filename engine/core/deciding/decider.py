@@ -1,8 +1,9 @@
 """Answers requests from the catalogue, the beliefs and the reach caps. A decision leaves no state here."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -10,11 +11,13 @@ from engine.core.catalogue import Catalogue
 from engine.core.deciding.arbitration import Arbitration
 from engine.core.deciding.rules import Screening, channel_rules, in_control
 from engine.core.deciding.snapshot import Snapshot
-from engine.core.messages import GROUPS, Belief, CheckedRequest, Decision, Offer, ReachCap
+from engine.core.learning.personal.model import Model
+from engine.core.messages import GROUPS, Belief, CheckedRequest, Decision, Offer, ReachCap, limits
 
 _CHUNK_CELLS = 1 << 20
 """Requests x actions in one step, which bounds memory whatever the batch."""
 _CHUNK_ROWS = 4_096
+_IGNORED_NAMES = 5
 _AHEAD = 512
 """Offers drawn for later calls: enough to spread numpy's fixed cost, too few to cause a pause."""
 
@@ -27,7 +30,10 @@ class Decider:
         self._rng = rng
         self._beliefs: dict[str, Belief] = {}
         self._caps: dict[str, ReachCap] = {}
+        self._models: dict[int, Model | None] = {}
         self._updated: set[str] = set()
+        self.ignored: list[str] = []
+        """Some attributes of a recent request, of which none was a predictor."""
         self._channels: dict[str, _Channel] = {}
         self._version = catalogue.version
 
@@ -39,6 +45,14 @@ class Decider:
         self._caps.update(new_caps)
         self._updated.update(new_beliefs, new_caps)
 
+    def use(self, models: Mapping[int, Model | None]) -> None:
+        """Swap in these channels' personal models, by channel number."""
+        for name, channel in self._channels.items():
+            number = self.catalogue.channels[name].number
+            if number in models and models[number] is not self._models.get(number):
+                channel.snapshot.use(models[number])
+        self._models |= models
+
     def decide(
         self, requests: Sequence[CheckedRequest], now_ms: int, spent: Collection[str] = ()
     ) -> list[Decision]:
@@ -47,8 +61,10 @@ class Decider:
             self._refresh()
         channels, control_share = self._channels, self.catalogue.settings.control_share
         decisions: list[Decision] = []
-        waiting: dict[tuple[_Channel, bool, bool | None], list[int]] = defaultdict(list)
+        waiting: dict[tuple[_Channel, bool, bool | None, bool], list[int]] = defaultdict(list)
+        predictors = self.catalogue.predictors or None
         for request in requests:
+            attributes = None if predictors is None else predictors.of(request.attributes)
             control = control_share > 0 and in_control(request.customer_id, control_share)
             channel = channels.get(request.channel) or self._channel(request.channel)
             reason = detail = excluded = None
@@ -56,7 +72,8 @@ class Decider:
             if channel is None or (request.expires_at is not None and request.expires_at < now_ms):
                 offers, (reason, detail, excluded) = [], _turned_away(request, now_ms)
             elif (
-                channel.same_for_all
+                not (personal := attributes is not None and channel.snapshot.personal is not None)
+                and channel.same_for_all
                 and request.candidates is None
                 and not (request.scores or request.explain or spent)
             ):
@@ -66,7 +83,7 @@ class Decider:
                 offers = ahead.ready.pop()
             else:
                 offers = []
-                waiting[channel, control, request.explain].append(len(decisions))
+                waiting[channel, control, request.explain, personal].append(len(decisions))
             decisions.append(
                 Decision(
                     request.request_id,
@@ -80,15 +97,15 @@ class Decider:
                     detail,
                     excluded,
                     request.metadata,
+                    attributes if reason is None else None,
                 )
             )
-        for (channel, _, _), items in waiting.items():
+        for (channel, _, _, personal), items in waiting.items():
             for start in range(0, len(items), channel.chunk_rows):
                 chunk = items[start : start + channel.chunk_rows]
-                channel.fill([requests[i] for i in chunk], [decisions[i] for i in chunk], spent)
-        if self.catalogue.had_predictors and (predictors := self.catalogue.predictors):
-            for request, decision in zip(requests, decisions, strict=True):
-                decision.attributes = predictors.of(request.attributes) if decision.actions else None
+                channel.fill([requests[i] for i in chunk], [decisions[i] for i in chunk], spent, personal)
+        if requests and (sent := requests[-1].attributes) and not attributes and decisions[-1].actions:
+            self.ignored = [name[: limits.ID_LENGTH] for name in islice(sent, _IGNORED_NAMES)]
         return decisions
 
     def _refresh(self) -> None:
@@ -112,6 +129,7 @@ class Decider:
             return None
         snapshot = Snapshot(self.catalogue, name, self._rng)
         snapshot.learn(snapshot.names, self._beliefs, self._caps)
+        snapshot.use(self._models.get(self.catalogue.channels[name].number))
         return self._channels.setdefault(name, _Channel(snapshot))
 
 
@@ -133,20 +151,29 @@ class _Channel:
         self.drawn_ahead = [defaultdict[int | None, _DrawnAhead](_DrawnAhead) for _ in GROUPS]
         """By group and `limit`."""
 
-    def fill(self, requests: list[CheckedRequest], decisions: list[Decision], spent: Collection[str]) -> None:
-        """Complete the decisions of requests that share their group and their wish for an explanation."""
+    def fill(
+        self,
+        requests: list[CheckedRequest],
+        decisions: list[Decision],
+        spent: Collection[str],
+        personal: bool,
+    ) -> None:
+        """Complete the decisions of requests that agree in their group, in `explain`, and in being `personal`."""
         control, explain = decisions[0].group == "control", bool(requests[0].explain)
         screening = Screening(self.snapshot, self._rules, requests, spent)
         empty = np.ones(len(requests), np.bool_)
         if self.snapshot.names:
-            arbitration = Arbitration(self.snapshot, requests, screening)
-            winners = arbitration.winners(control=control, explain=explain)
-            for row, offer in zip(winners.rows.tolist(), arbitration.offers(winners), strict=True):
+            predictors = [decision.attributes or {} for decision in decisions] if personal else ()
+            arbitration = Arbitration(self.snapshot, requests, screening, predictors)
+            offers = arbitration.offers(winners := arbitration.winners(control=control, explain=explain))
+            if explain:
+                arbitration.explain(winners, offers)
+            for row, offer in zip(winners.rows.tolist(), offers, strict=True):
                 decisions[row].actions.append(offer)
             empty[winners.rows] = False
         if len(rows := empty.nonzero()[0]):
             for row, reason in zip(rows.tolist(), screening.reasons(rows), strict=True):
-                decisions[row].reason = reason
+                decisions[row].reason, decisions[row].attributes = reason, None
         if explain:
             for row, decision in enumerate(decisions):
                 decision.excluded = screening.excluded(row)

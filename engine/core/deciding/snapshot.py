@@ -7,8 +7,10 @@ import numpy as np
 from engine.core.arrays import NEVER, Floats
 from engine.core.catalogue import Catalogue
 from engine.core.deciding.eligibility import Eligibility
+from engine.core.deciding.personal import PersonalSampler
 from engine.core.deciding.sampling import ThompsonSampler
 from engine.core.learning.maturity import reach_cap
+from engine.core.learning.personal.model import Model
 from engine.core.learning.policies import POLICIES
 from engine.core.messages import Belief, CheckedAction, Prior, ReachCap
 
@@ -43,6 +45,15 @@ class Snapshot:
         self._learned = np.ones((5, len(actions)))
         self.alpha, self.beta, self.propensity, self.score_scale, self.reach = self._learned
         self.sampler = ThompsonSampler(self.alpha, self.beta, self.worth, self.min_propensity, rng)
+        self.personal: PersonalSampler | None = None
+        self._active = np.array(active, np.int64)
+
+    def use(self, model: Model | None) -> None:
+        """Only a policy that ranks by draws has a use for the personal model."""
+        self.personal = None
+        if model and self.names and self.policy.by_priority:
+            self.personal = PersonalSampler(model, self._active, self.rng)
+            self.personal.learn(self.alpha, self.beta, self.propensity)
 
     def is_stale(self) -> bool:
         newest_put = max(map(self.catalogue.action_versions.__getitem__, self._slots))
@@ -59,6 +70,8 @@ class Snapshot:
             learned = map(self._learned_of, actions, map(beliefs.get, known), map(caps.get, known))
             self._learned[:, columns] = np.array(list(learned)).T
             self.sampler.changed(columns)
+            if self.personal:
+                self.personal.learn(self.alpha, self.beta, self.propensity)
         return bool(known)
 
     def _learned_of(

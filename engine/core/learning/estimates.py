@@ -84,6 +84,13 @@ def bounded(new: Estimates, set_aside: Floats, seen: Observations, ripe: Ripenes
     return new._replace(most_trials=most_trials, least_trials=least_trials)
 
 
+def widened(new: Estimates, doubts: Floats) -> Estimates:
+    """With these variances added to the logs of the rates. The Beta to draw from stays as it is."""
+    kept = 1 / (1 + doubts * new.positives)
+    counts = {field: getattr(new, field) * kept for field in ("positives", "most_trials", "least_trials")}
+    return new._replace(evidence=new.evidence * kept, **counts)
+
+
 def intervals(new: Estimates) -> tuple[Floats, Floats]:
     """`low` and `high`, by Clopper and Pearson. Quantiles are slow, so only what is published gets them."""
     low = np.nan_to_num(betaincinv(new.positives, new.most_trials - new.positives + 1, 0.025), nan=0)

@@ -1,11 +1,15 @@
 """From the ledger's entries, through the tally, to each action's belief."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from engine.core.arrays import Floats, Ints, Mask, Rows, grown
 from engine.core.catalogue import Catalogue
 from engine.core.counting.tally import Counts, Tally
-from engine.core.learning.estimates import Estimates, Observations, intervals
+from engine.core.learning.estimates import Estimates, Observations, intervals, widened
+from engine.core.learning.personal.exposure import at_average, doubts
+from engine.core.learning.personal.model import Model
 from engine.core.learning.policies import POLICIES
 from engine.core.messages import Belief
 
@@ -19,6 +23,9 @@ class Learner:
     def __init__(self, catalogue: Catalogue, tally: Tally | None = None) -> None:
         self.catalogue, self.tally = catalogue, tally or Tally()
         self.beliefs: dict[str, Belief] = {}
+        self.models: dict[int, Model] = {}
+        """The personal models in use, by channel number."""
+        self._remodelled: set[int] = set()
         self._version = -1
         # By slot, as of the last refresh:
         self._counts: Ints = np.zeros((0, len(Counts._fields)), np.int64)
@@ -32,6 +39,10 @@ class Learner:
         self.tally.add(postings, self.catalogue)
         self.tally.advance(watermark_ms)
 
+    def use(self, models: Mapping[int, Model | None]) -> None:
+        self._remodelled |= {number for number, own in models.items() if own is not self.models.get(number)}
+        self.models = {number: model for number, model in {**self.models, **models}.items() if model}
+
     def refresh(self) -> list[Belief]:
         """Recompute the channels that changed. Return the beliefs that moved, and those of actions put since."""
         tally, catalogue = self.tally, self.catalogue
@@ -41,19 +52,34 @@ class Learner:
         revisions = grown(tally.history.revisions, actions)[:actions]
         touched = (counts != grown(self._counts, actions)).any(axis=1) | self._put(catalogue)
         heard = touched | (revisions != grown(self._revisions, actions))
+        if self._remodelled:
+            heard |= np.isin(catalogue.columns.channel, list(self._remodelled))
+            self._remodelled.clear()
         self._counts, self._revisions, self._version = counts, revisions.copy(), catalogue.version
 
         now_ms = max(tally.now_ms, tally.history.latest_ms)
         slots = self._stale(catalogue, heard, now_ms)
         if not len(slots):
             return []
-        seen = Observations(slots, Counts(*counts[slots].T), tally.history.of(slots), catalogue, now_ms)
-        new = POLICIES[catalogue.settings.policy].estimates(seen)
+        new = self._estimates(slots, now_ms)
         self._published = grown(self._published, actions)
         moved = touched[slots] | _moved(Estimates(*self._published[slots].T), new)
         slots, rows = slots[moved], np.column_stack(new)[moved]
         self._published[slots] = rows
         return self._publish(slots, Estimates(*rows.T), catalogue)
+
+    def _estimates(self, slots: Ints, now_ms: int) -> Estimates:
+        catalogue, policy = self.catalogue, POLICIES[self.catalogue.settings.policy]
+        counts, past = Counts(*self._counts[slots].T), self.tally.history.of(slots)
+        channels = catalogue.columns.channel[slots]
+        used = self.models.keys() & set(channels.tolist()) if policy.by_priority else ()
+        if not (models := {number: self.models[number] for number in used}):
+            return policy.estimates(Observations(slots, counts, past, catalogue, now_ms))
+        average = at_average(past, slots, models.values())
+        lifts = (average.shown.sum(axis=0) + 1e-9) / (past.shown.sum(axis=0) + 1e-9)
+        trials = np.maximum(np.rint(counts.impressions * lifts).astype(np.int64), counts.positives)
+        seen = Observations(slots, counts._replace(impressions=trials), average, catalogue, now_ms)
+        return widened(policy.estimates(seen), doubts(models, slots, channels))
 
     def _put(self, catalogue: Catalogue) -> Mask:
         """By slot: whether the action, or the settings, changed since the last refresh."""

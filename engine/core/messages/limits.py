@@ -15,6 +15,8 @@ OFFERS = 1_000
 ATTRIBUTES = 1_000
 LIST_ITEMS = 1_000
 """In one attribute."""
+REASONS = 3
+"""In one offer's `because`."""
 CONDITIONS = 100
 BATCH_BYTES, BATCH_RECORDS = 64_000_000, 1_000_000
 """A producer's batch of records, once decompressed."""

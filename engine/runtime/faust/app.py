@@ -67,7 +67,7 @@ class App(faust.App):  # type: ignore[misc]
         )
         self.cluster, self._view = cluster, view
         self.connect = partial(Connection, cluster, role, Writer(cluster, compression_type="lz4"))
-        self.fetch_pace_s = 0.03 if role == "learn" else 0.004
+        self.fetch_pace_s = 0.004 if role == "outbound" else 0.03
         """The least time between two fetches. Without it, steady traffic is fetched a record at a time."""
         self.connection = cluster.for_aiokafka()
         self.transport = Transport(self.conf.broker, self)

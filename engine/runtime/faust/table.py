@@ -24,7 +24,7 @@ from engine.runtime.faust.app import App
 
 log = structlog.get_logger()
 
-_PAGE_BYTES = 512 << 10
+_PAGE_BYTES, _PAGES_A_SEND = 512 << 10, 16
 
 
 class PagedTable:
@@ -60,7 +60,9 @@ class PagedTable:
         starts = range(0, len(packed), _PAGE_BYTES)
         pages = [packed[start : start + _PAGE_BYTES] for start in starts]
         keys = [f"{name}/{number:06}" for number in range(len(pages))]
-        await send(Records(self._partition.topic, pages, keys))
+        for start in range(0, len(pages), _PAGES_A_SEND):
+            part = slice(start, start + _PAGES_A_SEND)
+            await send(Records(self._partition.topic, pages[part], keys[part]))
         earlier = [key for key in self._table.keys() if int(key[:20]) < position]  # noqa: SIM118
         await send(Records(self._partition.topic, [None] * len(earlier), earlier))
         await self._follow()

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from engine.core.messages import Belief
 from engine.kafka.cluster import Cluster
-from engine.kafka.view import CATALOGUE
+from engine.kafka.view import CATALOGUE, LEARNED
 from engine.runtime.connection import blocking
 from engine.runtime.follower import Follower
 from engine.web.http.problems import KAFKA_FAILURES
@@ -17,7 +17,7 @@ class WebView(Follower):
     """Once it is made, only the event loop may touch it."""
 
     def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster, learned=True)
+        super().__init__(cluster, learned=LEARNED)
         self.awaited, self.broker_up = self.partitions, True
 
     def current_beliefs(self) -> dict[str, Belief]:

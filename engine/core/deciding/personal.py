@@ -1,0 +1,78 @@
+"""Thompson draws around the personal model's propensity for each customer and action.
+
+    log-odds of a draw = log-odds of the action's Beta + the customer's effects + optimism x s + Normal noise
+
+s is the deviation of the effects. The noise's variance is a share of that of the Beta's log-odds, plus a share of s
+squared: as under `adaptive`, the full widths would explore more than pays. So an action is explored where its rate
+is unsure, and among the customers for whom its effects are. While its tastes may have changed, the noise also grows
+with the effects themselves.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import digamma, expit, logit
+
+from engine.core.arrays import Floats, Ints, Singles
+from engine.core.learning.personal.cells import summed
+from engine.core.learning.personal.model import Model
+from engine.core.learning.personal.values import Customer
+from engine.core.messages import Because, limits
+
+# Chosen on the tuning worlds of `benchmarks/personal_worlds.py`.
+_OPTIMISM, _WIDTH, _BETA_WIDTH = 0.4, 0.3, 0.6
+_LEAST_EFFECT = 0.02
+
+
+class PersonalSampler:
+    """For one channel's active actions, which have these `slots`."""
+
+    def __init__(self, model: Model, slots: Ints, rng: np.random.Generator) -> None:
+        self.model, self._rng, self.columns = model, rng, model.columns_of(slots)
+        # Actions without tables of their own share a column, which is summed once.
+        used, places = np.unique(self.columns, return_inverse=True)
+        self._places = np.append(places, places + len(used))
+        self._table = np.hstack(
+            [model.effects.take(used, axis=1), _WIDTH**2 * model.variances.take(used, axis=1)]
+        )
+        self._doubts = model.taste_doubts[self.columns].astype(np.float32)
+        self._table[model.cells.span(0), : len(used)] += model.offsets[used]
+
+    def learn(self, alpha: Floats, beta: Floats, propensity: Floats) -> None:
+        self._centres = (digamma(alpha) - digamma(beta)).astype(np.float32)
+        self._variances = (_BETA_WIDTH**2 * (1 / alpha + 1 / beta)).astype(np.float32)
+        self.log_odds = logit(propensity)
+
+    def draws(self, customers: Sequence[Customer]) -> "PersonalDraws":
+        cells = self.model.cells_of(customers)
+        sums = summed(self._table, cells).take(self._places, axis=1)
+        effects, variances = sums[:, : len(self.columns)], sums[:, len(self.columns) :]
+        log_odds = self._rng.standard_normal(effects.shape, np.float32)
+        log_odds *= np.sqrt(variances + self._variances + self._doubts * effects * effects)
+        log_odds += np.sqrt(variances) * (_OPTIMISM / _WIDTH) + effects + self._centres
+        odds = np.exp(np.minimum(log_odds, 30))
+        return PersonalDraws(self, cells, effects, odds / (odds + 1))
+
+
+class PersonalDraws(NamedTuple):
+    """Tables have one row a customer."""
+
+    sampler: PersonalSampler
+    cells: Ints
+    effects: Singles
+    values: Singles
+
+    def propensities(self, rows: Ints, columns: Ints) -> Floats:
+        propensities: Floats = expit(self.sampler.log_odds[columns] + self.effects[rows, columns])
+        return propensities
+
+    def reasons(self, row: int, column: int) -> list[Because]:
+        """The attributes that move this action's odds the most for this customer, up or down."""
+        model = self.sampler.model
+        effects = model.reasons[self.cells[row, : len(model.cells.names)], self.sampler.columns[column]]
+        return [
+            Because(model.cells.names[number], round(float(np.exp(effects[number])), 3))
+            for number in np.argsort(-np.abs(effects))[: limits.REASONS].tolist()
+            if abs(effects[number]) > _LEAST_EFFECT
+        ]

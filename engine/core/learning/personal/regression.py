@@ -1,0 +1,125 @@
+"""A logistic regression on a sample, improved one table at a time (backfitting; Hastie and Tibshirani 1986).
+
+    log-odds = the action's level + for each term, a table that all actions share + a table of the action's own
+
+Levels are free, so a term is judged only by how it tells customers of the same action apart.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from engine.core.arrays import Floats, Ints, Mask, sums_by
+from engine.core.learning.personal.cells import CellNumbers
+from engine.core.learning.personal.tables import USUAL, Table
+
+_LEAST_LEVEL_VARIANCE = 0.16
+_OWN_SHARE = 0.25
+"""About the share of an action's examples that bear on one of its coefficients."""
+
+
+@dataclass
+class Term:
+    cells: CellNumbers
+    shares: Floats
+    """Of all customers, by cell."""
+    shared: Table
+    own: Table
+    """One row for each of the first actions, and a last one that stays without examples."""
+
+    @classmethod
+    def empty(cls, cells: CellNumbers, shares: Floats, shapes: Floats, actions: int) -> "Term":
+        return cls(cells, shares, Table(shapes, shares, 1), Table(shapes, shares, actions + 1))
+
+    @property
+    def effects(self) -> Floats:
+        return self.shared.means + self.own.means
+
+    def spread(self, table: Floats) -> float:
+        """How much a table's values differ between customers: the root of their mean variance over its rows."""
+        return float(np.sqrt(((table - (table @ self.shares)[:, None]) ** 2 @ self.shares).mean()))
+
+
+class Regression:
+    def __init__(self, actions: Ints, won: Mask, weights: Floats) -> None:
+        self.actions, self.won, self.weights = actions, won.astype(np.float32), weights.astype(np.float32)
+        rate = (weights @ won + 0.5) / (weights.sum() + 1)
+        self.levels: Floats = np.full(actions.max() + 1, np.log(rate / (1 - rate)))
+        self.log_odds = self.levels.astype(np.float32)[actions]
+
+    def include(self, terms: list[Term]) -> Floats:
+        """Add the effects that these terms have already. Returns what that adds for each example."""
+        before = self.log_odds.astype(np.float64)
+        for term in terms:
+            rows = np.minimum(np.arange(len(self.levels)), len(term.own.means) - 1)
+            self._shift(term.effects[rows], self._places(term.cells, len(term.shares)))
+        added: Floats = self.log_odds - before
+        for _ in range(3):
+            self.relevel()
+        return added
+
+    def derivatives(self) -> tuple[Floats, Floats]:
+        """Of each example's log likelihood by its log-odds: the first, and minus the second."""
+        chances = expit(self.log_odds)
+        weighted = self.weights * chances
+        return self.weights * self.won - weighted, weighted * (1 - chances)
+
+    def by_cell(self, cells: CellNumbers, width: int, derivatives: tuple[Floats, Floats]) -> list[Floats]:
+        """The sums of each of the derivatives, action by cell."""
+        return self._summed(self._places(cells, width), width, derivatives)
+
+    def relevel(self) -> None:
+        slopes, curvatures = (sums_by(self.actions, own) for own in self.derivatives())
+        self._shift(self._level_step(slopes, curvatures)[:, None], self.actions)
+
+    def improve(self, term: Term, usual: Floats) -> float:
+        """One Newton step for a term. Returns about how much that adds to the log likelihood."""
+        width, own = len(term.shares), len(term.own.means) - 1
+        if width == 1:
+            return 0.0
+        places = self._places(term.cells, width)
+        slopes, weights = self._summed(places, width, self.derivatives())
+        totals = weights.sum(axis=1, keepdims=True)
+        shares = weights / (totals + 1e-9)
+
+        def centred(slopes: Floats) -> Floats:
+            free: Floats = slopes - shares * slopes.sum(axis=1, keepdims=True)
+            return free
+
+        # An action's own table could explain what its examples show, so however many, they say only so much of all.
+        said, owned = np.ones_like(totals), np.zeros_like(slopes)
+        said[:own] /= 1 + _OWN_SHARE * term.own.prior_variance * totals[:own]
+        owned[:own] = weights[:own] * term.own.means[:own]
+        slope = (said * centred(slopes + owned)).sum(axis=0)
+        curvature = np.diag((said * weights).sum(axis=0)) - shares.T @ (said * weights)
+        change = np.zeros_like(slopes) + term.shared.step(
+            slope[None], curvature[None], term.shares[None], USUAL
+        )
+
+        left, curvatures = np.zeros((own + 1, width)), np.zeros((own + 1, width, width))
+        left[:own] = centred(slopes - weights * change)[:own]
+        curvatures[:own] = weights[:own, :, None] * (np.eye(width) - shares[:own, None])
+        typical = np.vstack([(weights[:own] + term.shares) / (totals[:own] + 1), term.shares])
+        change[:own] += term.own.step(left, curvatures, typical, usual)[:own]
+
+        change += self._level_step((slopes - weights * change).sum(axis=1), totals[:, 0])[:, None]
+        self._shift(change, places)
+        return float((weights * change**2).sum() / 2)
+
+    def _level_step(self, slopes: Floats, curvatures: Floats) -> Floats:
+        """Levels are drawn towards their mean, only so that an action without positives has one."""
+        variance = max(self.levels.var() + np.mean(1 / (curvatures + 4)), _LEAST_LEVEL_VARIANCE)
+        pull = (self.levels.mean() - self.levels) / variance
+        step: Floats = np.clip((slopes + pull) / (curvatures + 1 / variance), -1, 1)
+        self.levels = self.levels + step
+        return step
+
+    def _summed(self, places: Ints, width: int, derivatives: tuple[Floats, Floats]) -> list[Floats]:
+        return [sums_by(places, own, len(self.levels) * width).reshape(-1, width) for own in derivatives]
+
+    def _places(self, cells: CellNumbers, width: int) -> Ints:
+        return self.actions * width + cells
+
+    def _shift(self, table: Floats, places: Ints) -> None:
+        self.log_odds += table.astype(np.float32).take(places)
