@@ -5,7 +5,7 @@ name: engine
 x-engine: &engine
   build: .
   init: true
-  environment:
+  environment: &connection
     ENGINE_BOOTSTRAP_SERVER: kafka:19092
 
 services:
@@ -42,6 +42,9 @@ services:
   worker:
     <<: *engine
     command: [worker]
+    environment:
+      <<: *connection
+      ENGINE_PREDICTORS: all # learn from the customers' attributes, as `engine demo` does
     restart: on-failure
     volumes:
       - worker:/data

@@ -28,6 +28,7 @@ def demo(
 ) -> None:
     """Watch the engine learn: a local Kafka, a worker and simulated customers, all gone when it ends.
 
+    The customers differ, and each segment finds its own offer.
     With `--bootstrap-server` it uses that Kafka instead, under the prefix `demo` unless you give one.
     """
     from rich.console import Console
@@ -54,6 +55,7 @@ def demo(
             port = config.http_port or free_port()
             settings: dict[str, Any] = {
                 "control_share": 0.05,
+                "predictors": "all",
                 **config.shared,
                 "kafka": config.kafka,
                 "http_port": port,
@@ -66,4 +68,5 @@ def demo(
                 f"Decisions: engine tail decisions --bootstrap-server {address} --prefix {prefix}",
                 soft_wrap=True,
             )
-        show.run(started.enter_context(Client(address, prefix=prefix, kafka=config.kafka)), console, seconds)
+        client = started.enter_context(Client(address, prefix=prefix, kafka=config.kafka))
+        show.run(client, console, seconds, flags=f"--bootstrap-server {address} --prefix {prefix}")

@@ -1,31 +1,36 @@
-"""The demo's story and its table."""
+"""The demo's story: customers come, one offer is launched and another is retired."""
 
 import itertools
 import math
 import time
 from contextlib import suppress
 
-from rich import box
 from rich.console import Console
 from rich.live import Live
-from rich.table import Table
 
 from engine.client import Client
-from engine.demo.customers import LEAVER, NEWCOMER, PRODUCTS, SimulatedCustomers
+from engine.demo.customers import SimulatedCustomers
+from engine.demo.market import LEAVER, NEWCOMER, PRODUCTS
+from engine.demo.screen import ending, screen
 
 _ROUND_S, _PER_CHANNEL = 0.25, 250
 _PIPED_S = 10
 _STORY_S = 60
 
 
-def run(client: Client, console: Console, seconds: float | None) -> None:
-    """Until the time is up, or Ctrl-C."""
+def run(client: Client, console: Console, seconds: float | None, flags: str) -> None:
+    """Until the time is up, or Ctrl-C. `flags` connect a command to the same engine."""
     customers = SimulatedCustomers(client)
     for name, product in PRODUCTS.items():
         if name != NEWCOMER:
             customers.launch(name, min_reach=1 if product.channel == "email" else None)
     if NEWCOMER in client.actions():
         customers.retire(NEWCOMER)
+    # The first round waits for a worker that is still starting. Only then are the settings known.
+    customers.visit(_PER_CHANNEL, 0)
+    if client.settings().predictors == "none":
+        console.print("`predictors` is off. For each segment to find its own offer, run:")
+        console.print(f"engine configure predictors=all {flags}", soft_wrap=True, markup=False)
     story_s = min(seconds or _STORY_S, _STORY_S)
     launch_s, retire_s, print_s = story_s * 0.2, story_s * 0.6, float(_PIPED_S)
 
@@ -47,44 +52,14 @@ def run(client: Client, console: Console, seconds: float | None) -> None:
                 break
             customers.visit(_PER_CHANNEL, now_s)
             if console.is_terminal:
-                live.update(_table(client, customers, now_s), refresh=True)
+                live.update(screen(client, customers, now_s), refresh=True)
             elif now_s >= print_s:
-                console.print(_table(client, customers, now_s))
+                console.print(screen(client, customers, now_s))
                 print_s += _PIPED_S
             time.sleep(max(started + number * _ROUND_S - time.monotonic(), 0))
 
     elapsed_s = time.monotonic() - started
     customers.answer(math.inf)
     client.sync()
-    console.print(_table(client, customers, elapsed_s))
-    if customers.even_split:
-        console.print(
-            f"On the web, {customers.shown:,} offers won {customers.won:,} positives.\n"
-            f"An even split would expect {customers.even_split:,.0f}: "
-            f"the engine earned {customers.won / customers.even_split - 1:+.0%}.",
-            soft_wrap=True,
-        )
-
-
-def _table(client: Client, customers: SimulatedCustomers, now_s: float) -> Table:
-    table = Table(
-        box=box.SIMPLE_HEAD, title=f"After {now_s:.0f} s", title_justify="left", padding=(0, 1, 0, 0)
-    )
-    for heading in ("channel", "action", "share of traffic"):
-        table.add_column(heading, no_wrap=True)
-    for heading in ("shown", "belief % (95%)", "true", "reach"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    beliefs, caps, active = client.beliefs(), client.reach_caps(), client.actions()
-    for name, product in PRODUCTS.items():
-        if name in active and name in beliefs and name in caps:
-            belief, share = beliefs[name], customers.share(name)
-            table.add_row(
-                product.channel,
-                name,
-                f"{share:4.0%} [cyan]{'#' * round(share * 10)}",
-                f"{belief.impressions:,}",
-                f"{100 * belief.propensity:.1f} ({100 * belief.low:.1f}-{100 * belief.high:.1f})",
-                f"{100 * product.rate:.1f}",
-                f"{caps[name].reach:.0%}",
-            )
-    return table
+    console.print(screen(client, customers, elapsed_s))
+    console.print(f"\n{ending(customers)}", soft_wrap=True)

@@ -1,5 +1,6 @@
 """The manual's own examples, and the demo."""
 
+import io
 import os
 import re
 import subprocess
@@ -7,10 +8,15 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 from outside import command
+from rich.console import Console
 
-from engine import Client
+from engine import Client, Engine
 from engine.broker import Broker, free_port
+from engine.demo.customers import SimulatedCustomers
+from engine.demo.market import LEAVER, PRODUCTS, SEGMENTS
+from engine.demo.screen import ending, screen
 from engine.testing.brokers import container_settings
 
 ROOT = Path(__file__).parents[2]
@@ -42,6 +48,61 @@ def test_the_container_settings_make_a_working_broker(tmp_path):
         broker.kill()
 
 
+def visited(rounds, **settings):
+    """The demo's customers, after rounds of a second each."""
+    second = 0
+    engine = Engine(seed=0, clock=lambda: 1_767_225_600_000 + 1_000 * second, **settings)
+    customers = SimulatedCustomers(engine, seed=0)
+    for name in PRODUCTS:
+        customers.launch(name)
+    for second in range(rounds):
+        customers.visit(1_000, second)
+        engine.sync()
+    customers.answer(float("inf"))
+    return engine, customers
+
+
+def test_each_of_the_demos_segments_finds_its_own_offer_on_one_screen():
+    engine, customers = visited(15, predictors="all")
+    best = [customers.best_offer(number) for number in range(len(SEGMENTS))]
+    assert len(set(best)) == len(SEGMENTS)
+    assert min(customers.shares("web", number)[name] for number, name in enumerate(best)) > 0.6
+    assert customers.won > 1.5 * customers.one_for_all()
+
+    console = Console(file=io.StringIO(), width=200)
+    console.print(screen(engine, customers, 15), "", ending(customers), sep="\n")
+    text = console.file.getvalue()
+    assert len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 80
+    for segment, name in zip(SEGMENTS, best, strict=True):
+        assert re.search(rf"{segment.name} +{name} +\d+% #+ +{name}", text)
+    assert re.search(r"matter: profile \d+%, age \d+%", text)
+
+
+def test_without_predictors_the_demo_gains_nothing_over_one_offer_for_all():
+    _, customers = visited(15)
+    assert 0.85 < customers.won / customers.one_for_all() < 1.05
+
+
+def test_the_demos_one_offer_for_all_is_the_best_that_is_live():
+    _, customers = visited(3)
+    before = customers.one_for_all()
+    assert before == pytest.approx(3_000 * PRODUCTS["gold-card"].rate, rel=0.03)
+    customers.retire("gold-card")
+    customers.retire(LEAVER)
+    customers.visit(3_000, 3)
+    assert customers.one_for_all() - before == pytest.approx(3_000 * PRODUCTS["car-loan"].rate, rel=0.05)
+
+
+def test_traffic_only_leaves_predictors_off_and_says_what_to_run(live_engine):
+    before = live_engine.settings()
+    result = command("demo", "--traffic-only", "--seconds", "1", on=live_engine)
+    assert result.returncode == 0, result.stderr
+    assert live_engine.configure() == before
+    advice = re.search(r"^engine (configure .*)", result.stdout, re.MULTILINE)[1]
+    assert command(*advice.split()).returncode == 0
+    assert live_engine.configure().predictors == "all"
+
+
 def test_the_demo_tells_its_story_when_piped_and_leaves_nothing_behind(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     result = command("demo", "--seconds", "12")
@@ -51,11 +112,12 @@ def test_the_demo_tells_its_story_when_piped_and_leaves_nothing_behind(tmp_path,
         "Dashboard: http://127.0.0.1:",
         "launched cashback",
         "retired travel-cover",
-        "An even split",
+        "The best single offer for all",
     ):
         assert told in result.stdout
     last_table = result.stdout.rpartition("After ")[2]
     assert "gold-card" in last_table and "travel-cover" not in last_table
+    assert "students" in last_table and "are off" not in last_table
     left = [
         p
         for p in psutil.process_iter(["environ"])

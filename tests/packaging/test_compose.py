@@ -6,6 +6,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from engine.broker import HOST, KAFKA_VERSION, Broker, free_port
+from engine.config import Config
 
 SERVICES = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").read_text())["services"]
 
@@ -13,6 +14,14 @@ SERVICES = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").rea
 def test_ports_are_published_on_loopback_only():
     published = [port for service in SERVICES.values() for port in service.get("ports", [])]
     assert {port.split(":")[0] for port in published} == {HOST}
+
+
+def test_the_worker_learns_from_the_demos_attributes(monkeypatch):
+    for name, value in SERVICES["worker"]["environment"].items():
+        monkeypatch.setenv(name, value)
+    config = Config.load()
+    assert config.shared["predictors"] == "all"
+    assert config.bootstrap_server in SERVICES["traffic"]["command"]
 
 
 def test_the_broker_settings_alone_support_transactions_on_both_listeners(tmp_path):
