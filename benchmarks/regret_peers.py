@@ -2,7 +2,8 @@
 
 None of the libraries knows a pending impression, so each gets the better of the two usual workarounds: an
 impression counts as a failure at once, and a later positive takes the place of a failure. Slow libraries
-decide for a sample of each step's requests, and the rest follow in proportion.
+decide for a sample of each step's requests, and the rest follow in proportion. They all play
+worlds of one segment.
 """
 
 import numpy as np
@@ -19,7 +20,7 @@ class Discounted:
     def __init__(self, world: World, discount: float):
         self.world, self.discount = world, discount
         self.rng = np.random.default_rng([world.seed, 2])
-        self.shown, self.positives = np.zeros((2, *world.rates.shape))
+        self.shown, self.positives = np.zeros((2, *world.live.shape))
 
     def offer(self, step, positives):
         for positive in positives:
@@ -30,7 +31,7 @@ class Discounted:
         shape = (self.world.requests[step], len(live))
         draws = self.rng.beta(1 + won, 1 + shown - won, shape)
         self.shown[step] = np.bincount(live[draws.argmax(axis=1)], minlength=len(self.world.names))
-        return self.shown[step]
+        return self.shown[step][None]
 
 
 class _Library:
@@ -53,7 +54,7 @@ class _Library:
         shown = np.zeros_like(self.unfed)
         shown[live] = self.rng.multinomial(requests, shares / shares.sum())
         self.unfed += shown
-        return shown
+        return shown[None]
 
     def replace(self, gone, new):
         """Follow the catalogue; needed only by libraries that keep a list of arms."""

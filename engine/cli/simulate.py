@@ -46,8 +46,9 @@ def simulate(
 ) -> None:
     """Compare the policies in a made-up world, through the real engine. No broker is needed.
 
-    Try `engine simulate shift`. For a world of your own, edit the output of
-    `engine simulate example --show`, then run `engine simulate FILE`.
+    Try `engine simulate shift`, or `engine simulate segments` for customers who differ.
+    For a world of your own, edit the output of `engine simulate example --show`,
+    then run `engine simulate FILE`.
     """
     from engine.simulation.scenario import BUILT_IN, load
 
@@ -86,21 +87,24 @@ def _overridden(scenario: "Scenario", policies: list[str] | None, runs: int | No
 
 
 def _comparison(scenario: "Scenario", name: str, seed: int, out: Path) -> "Plotted":
-    from engine.simulation.comparison import compare, means
+    from engine.simulation.comparison import compare, contenders, means
     from engine.simulation.plots import plot_losses, plot_volumes
     from engine.simulation.world import World
 
     out.mkdir(parents=True, exist_ok=True)
-    with _progress(scenario.steps * scenario.runs * len(scenario.policies)) as advance:
+    with _progress(scenario.steps * scenario.runs * len(contenders(scenario))) as advance:
         outcomes = compare(scenario, seed, advance)
-    first = outcomes[scenario.policies[0]].lost.sum(axis=1)
+    first = next(iter(outcomes.values())).lost.sum(axis=1)
     rows: Figures = []
-    for policy, outcome in outcomes.items():
-        lost = outcome.lost.sum(axis=1)
-        columns = {"won": outcome.won.sum(axis=1), "lost": lost}
+    for outcome in outcomes.values():
+        contender, won, lost = outcome.contender, outcome.won.sum(axis=1), outcome.lost.sum(axis=1)
+        columns = {"won": won, "lost": lost}
         if len(outcomes) > 1:  # run by run on the same worlds, so its interval is the narrowest
             columns["lost_beyond_first"] = lost - first
-        rows.append({"policy": policy, "runs": scenario.runs, **means(columns)})
+        if contender.is_personal and (plain := outcomes[contender.policy].won.sum(axis=1)).all():
+            columns["gain"] = won / plain - 1
+        predictors = {"predictors": contender.predictors} if scenario.has_attributes else {}
+        rows.append({"policy": contender.policy, **predictors, "runs": scenario.runs, **means(columns)})
     plots = [out / f"{name}-losses.png", out / f"{name}-volumes.png"]
     for plot, path in zip((plot_losses, plot_volumes), plots, strict=True):
         plot(path, World(scenario, seed), outcomes)
@@ -129,12 +133,17 @@ def _progress(total: int) -> Iterator[Callable[[], object]]:
 
 
 def _print_table(rows: "Figures") -> None:
-    names = [name for name in rows[0] if not name.endswith("_margin")]
+    names = [name for name in rows[0] if name != "gain" and not name.endswith("_margin")]
     cells = [[_cell(row, name, rows) for name in names] for row in rows]
     texts = sum(isinstance(rows[0][name], str) for name in names)
     print_table([name.replace("_", " ") for name in names], cells, texts)
+    for row in rows:
+        if "gain" in row:
+            half = f" ± {row['gain_margin']:.1%}" if math.isfinite(row["gain_margin"]) else ""
+            print(f"{row['policy']}: the personal model won {row['gain']:+.1%}{half} over one offer for all.")
     if "lost" in names:
-        print("won: expected responses x value. lost: how much more the best action would have won.")
+        print("won: expected responses x value.")
+        print("lost: how much more each customer's best action would have won.")
     if any(math.isfinite(value) for name, value in rows[0].items() if name.endswith("_margin")):
         print("± is a 95% interval for the mean over the runs.")
 

@@ -14,13 +14,13 @@ _CHANNEL = "simulated"
 class EnginePlayer:
     """Decides each step whole, before any of its impressions is recorded. The same customers come every step."""
 
-    def __init__(self, world: World, policy: str) -> None:
+    def __init__(self, world: World, policy: str, predictors: str = "none") -> None:
         scenario = world.scenario
         self._world, self._rng = world, np.random.default_rng([world.seed, 2])
         self._now_ms = _START_MS - scenario.window_ms - scenario.step_ms
         # No id is ever sent twice, so short memories change nothing and keep long runs small.
         memory = {"grace": f"{2 * scenario.step_ms + scenario.lag_ms}ms", "repeat_memory": "1s"}
-        settings = memory | scenario.settings | {"policy": policy}
+        settings = memory | scenario.settings | {"policy": policy, "predictors": predictors}
         self.engine = Engine(seed=world.seed, clock=lambda: self._now_ms, **settings)
         self._numbers = {name: number for number, name in enumerate(world.names)}
         self._live = np.zeros(len(world.names), bool)
@@ -36,27 +36,30 @@ class EnginePlayer:
         self._live = world.live[step]
         self.engine.sync()
 
-        request_id, customers = str(step), map(str, range(world.requests[step]))
-        decisions = self.engine.decide([Request(request_id, customer, _CHANNEL) for customer in customers])
+        request_id, customers = str(step), enumerate(world.population.attributes[: world.requests[step]])
+        decisions = self.engine.decide(
+            [Request(request_id, str(customer), _CHANNEL, attributes=own) for customer, own in customers]
+        )
         shown = [
             Impression(request_id, d.customer_id, d.actions[0].action_id) for d in decisions if d.actions
         ]
         self.engine.record_impressions(shown)
 
         actions = np.array([self._numbers[str(impression.action_id)] for impression in shown], np.int64)
-        counts = np.bincount(actions, minlength=len(world.names))
         served = np.flatnonzero([bool(decision.actions) for decision in decisions])
+        cells = world.population.segments[served] * len(world.names) + actions
+        counts = np.bincount(cells, minlength=world.rates[step].size)
         # An action's first impressions are the ones answered, so they must not always be the same customers'.
-        order = np.lexsort((self._rng.random(len(actions)), actions))
-        self._customers[step] = served[order], np.cumsum(counts) - counts
+        order = np.lexsort((self._rng.random(len(cells)), cells))
+        self._customers[step] = served[order], (np.cumsum(counts) - counts).reshape(-1, len(world.names))
         self._customers.pop(step - 1 - (scenario.window_ms + scenario.lag_ms) // scenario.step_ms, None)
-        return counts
+        return counts.reshape(-1, len(world.names))
 
     def _response(self, positive: Positive) -> Response:
-        step, action, nth, delay_ms = positive
+        step, segment, action, nth, delay_ms = positive
         customers, firsts = self._customers[step]
         time_ms = _START_MS + step * self._world.scenario.step_ms + delay_ms
-        customer = int(customers[firsts[action] + nth])
+        customer = int(customers[firsts[segment, action] + nth])
         return Response(step, customer, self._world.names[action], "positive", time_ms)
 
     def _put(self, action: int, status: str) -> None:

@@ -1,5 +1,6 @@
 """A scenario: the TOML description of a made-up world. `docs/learning.md` explains each field."""
 
+import math
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from engine.core.catalogue.settings import PolicyName, Settings
-from engine.core.messages import Amount, Duration, Id, Prior, Share
+from engine.core.messages import Amount, Duration, Id, Prior, Scalar, Share, limits
 from engine.core.messages.times import duration_ms
 from engine.errors import BadInput
 
@@ -18,11 +19,37 @@ _MAX_STEPS = 100_000
 _MAX_CELLS = 5_000_000
 _MAX_FILE_BYTES = 4_000_000
 _MAX_YEARS = 100
+_MAX_SEGMENTS = 100
+_MAX_NUMBER = 10**15
 
 Step = Annotated[int, Meta(ge=-_MAX_STEPS, le=_MAX_STEPS)]
 Steps = Annotated[int, Meta(ge=1, le=_MAX_STEPS)]
 Sigma = Annotated[float, Meta(ge=0, le=5)]
 Volume = Annotated[int, Meta(ge=0, le=1_000_000)]
+Name = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)]
+Lifts = dict[str, Annotated[float, Meta(ge=0, le=1_000)]]
+"""By segment, what an action's rate is multiplied by. It is 1 for a segment that is left out."""
+
+
+class Range(Struct, forbid_unknown_fields=True, frozen=True):
+    """Any number from `low` to `high`: a whole one, if both are."""
+
+    low: int | float
+    high: int | float
+
+
+Trait = Scalar | Annotated[list[Scalar], Meta(min_length=1)] | Range
+"""An attribute's value, or the list or range from which each customer draws one."""
+
+
+class Segment(Struct, forbid_unknown_fields=True, frozen=True):
+    """Customers who respond alike."""
+
+    name: Name
+    share: Annotated[float, Meta(gt=0, le=1e12)] = 1.0
+    """Relative to the other segments' shares."""
+    attributes: dict[Name, Trait] | None = None
+    """Without any, the engine is told the segment's name, as the attribute `segment`."""
 
 
 class Delay(Struct, forbid_unknown_fields=True, frozen=True):
@@ -34,7 +61,8 @@ class Delay(Struct, forbid_unknown_fields=True, frozen=True):
 
 class Change(Struct, forbid_unknown_fields=True, frozen=True):
     step: Annotated[int, Meta(ge=0, le=_MAX_STEPS)]
-    rate: Share
+    rate: Share | None = None
+    lifts: Lifts | None = None
 
 
 class Record(Struct, forbid_unknown_fields=True, frozen=True):
@@ -50,6 +78,8 @@ class Actions(Struct, forbid_unknown_fields=True, frozen=True):
     action_id: Id
     rate: Share
     spread: Sigma = 0.0
+    lifts: Lifts = {}
+    lift_spread: Sigma = 0.0
     count: Annotated[int, Meta(ge=1, le=10_000)] = 1
     value: Amount = 1.0
     prior: Prior | None = None
@@ -93,6 +123,10 @@ class Scenario(Struct, forbid_unknown_fields=True, frozen=True):
     delay: Delay = Delay()
     reporting_lag: Duration = "0s"
     drift: Drift = Drift()
+    segments: Annotated[list[Segment], Meta(min_length=1, max_length=_MAX_SEGMENTS)] = msgspec.field(
+        default_factory=lambda: [Segment("everyone", attributes={})]
+    )
+    attributes: dict[Name, Trait] = {}
     policies: Annotated[list[PolicyName], Meta(min_length=1)] = msgspec.field(
         default_factory=lambda: ["adaptive", "thompson", "epsilon-greedy"]
     )
@@ -116,6 +150,14 @@ class Scenario(Struct, forbid_unknown_fields=True, frozen=True):
     def lag_ms(self) -> int:
         return duration_ms(self.reporting_lag, "reporting_lag")
 
+    @property
+    def has_attributes(self) -> bool:
+        return any(map(self.attributes_of, self.segments))
+
+    def attributes_of(self, segment: Segment) -> dict[str, Trait]:
+        own: dict[str, Trait] = {"segment": segment.name}
+        return self.attributes | (own if segment.attributes is None else segment.attributes)
+
 
 def load(name: str) -> Scenario:
     """A built-in scenario, or the one in the file of that name."""
@@ -138,12 +180,14 @@ def checked(fields: dict[str, Any]) -> Scenario:
         raise BadInput("`step` and `response_window` must be longer than zero")
     if scenario.steps * scenario.step_ms + scenario.lag_ms > _MAX_YEARS * 365 * 86_400_000:
         raise BadInput(f"`steps` x `step` is more than {_MAX_YEARS} years")
-    if scenario.steps * sum(kind.count for kind in scenario.actions) > _MAX_CELLS:
-        raise BadInput(f"`steps` x actions is more than {_MAX_CELLS:,}; use fewer, longer steps")
+    if scenario.steps * sum(kind.count for kind in scenario.actions) * len(scenario.segments) > _MAX_CELLS:
+        raise BadInput(f"`steps` x actions x segments is more than {_MAX_CELLS:,}; use fewer, longer steps")
     if len(set(scenario.names)) < len(scenario.names):
         raise BadInput("two actions have the same `action_id`")
-    if scenario.drift.redraw_every and not any(kind.spread for kind in scenario.actions):
-        raise BadInput("`drift.redraw_every` changes nothing unless some action has a `spread`")
+    if scenario.drift.redraw_every and not any(kind.spread or kind.lift_spread for kind in scenario.actions):
+        raise BadInput(
+            "`drift.redraw_every` changes nothing unless some action has a `spread` or `lift_spread`"
+        )
     if "policy" in scenario.settings:
         raise BadInput("name the policies in `policies`, not in `settings`")
     Settings().changed(scenario.settings)
@@ -155,4 +199,42 @@ def checked(fields: dict[str, Any]) -> Scenario:
             raise BadInput(f"{about}: `history` has more positives than impressions")
         if max([kind.starts, *(change.step for change in kind.changes)]) >= scenario.steps:
             raise BadInput(f"{about} starts or changes after the last step, which is {scenario.steps - 1}")
+        _check_tastes(kind, [segment.name for segment in scenario.segments])
+    _check_customers(scenario)
     return scenario
+
+
+def _check_tastes(kind: Actions, segments: list[str]) -> None:
+    about = f"action {kind.action_id!r}"
+    if any(change.rate is None and change.lifts is None for change in kind.changes):
+        raise BadInput(f"{about}: each of `changes` needs a `rate` or `lifts`")
+    named = [
+        name for lifts in (kind.lifts, *(change.lifts for change in kind.changes)) for name in lifts or ()
+    ]
+    if (named or kind.lift_spread) and len(segments) < 2:
+        raise BadInput(f"{about}: `lifts` and `lift_spread` need at least two `[[segments]]`")
+    for name in named:
+        if name not in segments:
+            raise BadInput(f"{about}: `lifts` names {name!r}, but the segments are {', '.join(segments)}")
+
+
+def _check_customers(scenario: Scenario) -> None:
+    if len({segment.name for segment in scenario.segments}) < len(scenario.segments):
+        raise BadInput("two segments have the same `name`")
+    customers = max(scenario.requests) if isinstance(scenario.requests, list) else scenario.requests
+    for traits in map(scenario.attributes_of, scenario.segments):
+        if len(traits) > limits.ATTRIBUTES:
+            raise BadInput(f"a customer may have {limits.ATTRIBUTES:,} attributes at most")
+        if customers * len(traits) > _MAX_CELLS:
+            raise BadInput(f"`requests` x attributes is more than {_MAX_CELLS:,}; use more, smaller steps")
+        for name, trait in traits.items():
+            _check_trait(name, trait)
+
+
+def _check_trait(name: str, trait: Trait) -> None:
+    values = trait if isinstance(trait, list) else [trait]
+    for value in (trait.low, trait.high) if isinstance(trait, Range) else values:
+        if isinstance(value, int | float) and (abs(value) > _MAX_NUMBER or math.isnan(value)):
+            raise BadInput(f"attribute {name!r}: a number must lie within ±{_MAX_NUMBER:.0e}")
+    if isinstance(trait, Range) and trait.low > trait.high:
+        raise BadInput(f"attribute {name!r}: `low` is above `high`")

@@ -1,6 +1,8 @@
 """The articles' numbers, the simulated worlds, and `engine simulate`."""
 
 import json
+import re
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +12,30 @@ from typer.testing import CliRunner
 
 from engine.cli import app
 from engine.simulation import articles
-from engine.simulation.comparison import compare
+from engine.simulation.comparison import compare, contenders
 from engine.simulation.player import EnginePlayer
-from engine.simulation.scenario import BUILT_IN, load
+from engine.simulation.scenario import BUILT_IN, checked, load
 from engine.simulation.world import World
 
 SMALL = (
     'steps = 6\nrequests = 50\n[[actions]]\naction_id = "$a_{ [b]$"\nrate = 0.3\ncount = 2\nspread = 0.5\n'
 )
+TWO_SEGMENTS = 'segments = [{ name = "x", share = 3 }, { name = "y" }]\n'
+TASTES = f"""
+steps = 12
+requests = 600
+policies = ["adaptive"]
+runs = 1
+{TWO_SEGMENTS}
+actions = [
+    {{ action_id = "a", rate = 0.05, lifts = {{ x = 4 }} }},
+    {{ action_id = "b", rate = 0.05, lifts = {{ y = 6 }} }},
+]
+"""
+
+
+def tastes(**fields):
+    return checked(tomllib.loads(TASTES) | fields)
 
 
 def simulate(*arguments):
@@ -83,11 +101,87 @@ def test_the_engine_counts_everything_that_the_world_sends():
             return player.offer(step, positives)
 
     shown = world.play(Listener())
-    assert (world.live.sum(axis=1) == 10).all() and not shown[~world.live].any()
+    assert (world.live.sum(axis=1) == 10).all() and not shown[:, 0][~world.live].any()
     for name, belief in player.engine.beliefs().items():
         action = world.names.index(name)
         positives = sum(positive.action == action for positive in sent)
-        assert (belief.impressions, belief.positives) == (shown[:, action].sum(), positives)
+        assert (belief.impressions, belief.positives) == (shown[:, 0, action].sum(), positives)
+
+
+def test_a_scenario_without_segments_is_one_segment():
+    plain = tomllib.loads(SMALL) | {"policies": ["thompson"], "runs": 2}
+    named = plain | {"segments": [{"name": "all", "attributes": {}}]}
+    first, second = (compare(checked(fields), seed=3) for fields in (plain, named))
+    assert list(first) == list(second) == ["thompson"]
+    assert (first["thompson"].lost == second["thompson"].lost).all()
+
+
+def test_customers_have_their_segments_shares_and_attributes():
+    young = {"name": "x", "share": 3, "attributes": {"age": {"low": 18, "high": 20}, "vip": True}}
+    shared = {"browser": ["a", "b"], "height": {"low": 1.5, "high": 2}}
+    world = World(tastes(requests=[4_000, 10], segments=[young, {"name": "y"}], attributes=shared), seed=0)
+    assert world.customers[0] == pytest.approx([3_000, 1_000], abs=100)
+    assert (world.customers.sum(axis=1) == world.requests).all()
+    xs, ys = (np.array(world.population.attributes)[world.population.segments == n] for n in (0, 1))
+    assert {(own["age"], own["vip"]) for own in xs} == {(18, True), (19, True), (20, True)}
+    assert {(own["segment"], own["browser"]) for own in ys} == {("y", "a"), ("y", "b")}
+    assert np.mean([own["height"] for own in xs]) == pytest.approx(1.75, abs=0.02)
+
+
+def test_a_change_of_lifts_keeps_the_rate_and_a_change_of_rate_keeps_the_lifts():
+    changes = [{"step": 8, "rate": 0.4}, {"step": 4, "lifts": {"y": 3}}]
+    world = World(tastes(actions=[{"action_id": "a", "rate": 0.1, "lifts": {"x": 2}, "changes": changes}]), 0)
+    assert world.rates[[3, 4, 8], :, 0] == pytest.approx(np.array([[0.2, 0.1], [0.1, 0.3], [0.4, 1]]))
+
+
+def test_random_lifts_have_their_spread_and_hold_until_they_are_redrawn():
+    actions = [{"action_id": "a", "rate": 0.01, "count": 500, "lift_spread": 0.5}]
+    steady = World(tastes(actions=actions), seed=0).rates
+    assert (steady == steady[0]).all()
+    assert np.log(steady[0, 0] / steady[0, 1]).std() == pytest.approx(0.5 * np.sqrt(2), rel=0.1)
+    moving = World(tastes(actions=actions, drift={"redraw_every": 4}), seed=0).rates
+    assert (moving[1:] != moving[:-1]).mean() == pytest.approx(1 / 4, abs=0.02)
+
+
+def test_regret_is_against_each_customers_own_best_action():
+    world = World(tastes(), seed=0)
+    own_best = world.customers[:, :, None] * np.eye(2, dtype=int)
+    always_a = world.customers[:, :, None] * np.array([1, 0])
+    assert world.lost(own_best) == pytest.approx(0)
+    assert world.lost(always_a) == pytest.approx(world.customers[:, 1] * (0.3 - 0.05))
+    assert world.lost_by_one_for_all() == pytest.approx(world.lost(always_a))
+
+
+def test_each_segment_finds_its_own_offer_only_with_the_personal_model():
+    outcomes = compare(tastes(), seed=0)
+    personal, plain = (outcomes[name].first_by_segment[-1] for name in ("adaptive, personal", "adaptive"))
+    assert (personal.diagonal() / personal.sum(axis=1) > 0.9).all()
+    assert (plain[:, 0] / plain.sum(axis=1) > 0.9).all()
+    assert outcomes["adaptive, personal"].lost.sum() < 0.5 * outcomes["adaptive"].lost.sum()
+
+
+def test_only_a_policy_that_can_use_predictors_plays_twice():
+    chosen = tastes(policies=["thompson", "random"], settings={"predictors": "segment"})
+    assert contenders(chosen) == [("thompson", "segment"), ("thompson", "none"), ("random", "none")]
+    assert contenders(tastes(settings={"predictors": "none"})) == [("adaptive", "none")]
+
+
+def test_a_scenario_with_segments_reports_the_gain_over_one_offer_for_all(tmp_path):
+    (tmp_path / "mine.toml").write_text(TASTES.replace("steps = 12", "steps = 5"))
+    arguments = (tmp_path / "mine.toml", "--out", tmp_path)
+    report = json.loads(simulate(*arguments, "--json").stdout)
+    personal, plain = report["results"]
+    assert (personal["predictors"], plain["predictors"]) == ("all", "none")
+    assert personal["gain"] == pytest.approx(personal["won"] / plain["won"] - 1) and personal["gain"] > 0
+    assert [Path(plot).read_bytes()[1:4] for plot in report["plots"]] == [b"PNG", b"PNG"]
+    assert f"won {personal['gain']:+.1%} over one offer for all" in simulate(*arguments).stdout
+
+
+def test_the_examples_segments_work_once_uncommented():
+    plain, _, commented = BUILT_IN["example"].read_text().partition("from the lines below.")
+    scenario = checked(tomllib.loads(plain + re.sub(r"(?m)^# ?", "", commented)))
+    students, others = World(scenario, seed=0).rates[0].T[-1]
+    assert students > others and len(contenders(scenario)) == 5
 
 
 def test_a_scenario_file_gives_the_same_table_and_plots_for_a_seed(tmp_path):
@@ -123,6 +217,16 @@ def test_every_built_in_scenario_is_listed_and_can_be_copied(tmp_path):
         (SMALL + "starts = 6", "after the last step"),
         (SMALL + SMALL[SMALL.index("[[") :], "same `action_id`"),
         (SMALL.replace("= 6", "= 90000").replace("= 2", "= 9000"), "use fewer, longer steps"),
+        (SMALL + "lift_spread = 1", "need at least two"),
+        (SMALL + "changes = [{ step = 1 }]", "needs a `rate` or `lifts`"),
+        (TWO_SEGMENTS + SMALL + "lifts = { z = 2 }", "names 'z', but the segments are x, y"),
+        (TWO_SEGMENTS + SMALL + "changes = [{ step = 1, lifts = { z = 2 } }]", "names 'z'"),
+        (TWO_SEGMENTS + SMALL + "lifts = { x = -1 }", ">= 0.0 - at .*lifts"),
+        (TWO_SEGMENTS.replace('"y"', '"x"') + SMALL, "same `name`"),
+        (TWO_SEGMENTS.replace("3", "0") + SMALL, "> 0.0 - at .*share"),
+        ("attributes = { age = { low = 9, high = 1 } }\n" + SMALL, "'age': `low` is above `high`"),
+        ("attributes = { age = [1, nan] }\n" + SMALL, "'age': a number must lie within"),
+        ("attributes = { age = [] }\n" + SMALL, "length >= 1 - at .*attributes"),
     ],
 )
 def test_a_bad_scenario_file_names_the_cause(text, cause, tmp_path):
