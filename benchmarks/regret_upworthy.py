@@ -58,7 +58,9 @@ def _lost(arms, policy):
             shape = (impressions[test].sum() // _UPDATES, len(test))
             draws = rng.beta(alpha[test], beta[test], shape)
             shown[test] = np.bincount(draws.argmax(axis=1), minlength=len(test))
-        entry = np.array((now_ms, now_ms + 1, 0, NO_NUMBER, 0, 0, NO_GROUP, UNANSWERED, 0, 1, 0), ENTRY)
+        entry = np.array(
+            (now_ms, now_ms + 1, 0, NO_NUMBER, 0, 0, NO_GROUP, UNANSWERED, 0, 1, 0, False), ENTRY
+        )
         entries = entry.repeat(shown.sum())
         entries["slot"] = np.arange(len(arms)).repeat(shown)
         entries["standing"][rng.random(len(entries)) < rates.repeat(shown)] = POSITIVE

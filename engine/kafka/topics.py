@@ -25,7 +25,7 @@ _AT_LEAST = ("max.message.bytes", "min.insync.replicas")
 # Confluent Cloud allows no segment smaller or shorter than these.
 _SEGMENT_BYTES, _SEGMENT_MS = 50 << 20, 4 * HOUR_MS
 _SHORT_TAIL = {"segment.bytes": str(_SEGMENT_BYTES), "segment.ms": str(_SEGMENT_MS)}
-_PAGES = _SHORT_TAIL | {"delete.retention.ms": str(HOUR_MS)}
+_PAGES = {"delete.retention.ms": str(HOUR_MS)}
 _CLEANED = {"max.compaction.lag.ms": str(DAY_MS)}
 """So that a predictor that was dropped leaves the older records too."""
 _TRIMMED = {"segment.bytes": str(128 << 20), "segment.ms": str(_SEGMENT_MS)}
@@ -82,9 +82,9 @@ def specs(layout: Layout) -> dict[str, Spec]:
         "journal": Spec(journal, _ARRIVAL | _FOR_EVER | _LARGE, _TRIMMED),
         "checkpoints": Spec(journal, _LATEST, _SHORT_TAIL),
         "entries": Spec(1, _FOR_EVER | _LARGE, _TRIMMED, fixed_partitions=True),
-        "belief-state": Spec(1, _LATEST, _PAGES, fixed_partitions=True),
+        "belief-state": Spec(1, _LATEST, _SHORT_TAIL | _PAGES, fixed_partitions=True),
         "examples": Spec(1, _ARRIVAL | _EVERY_RECORD | _LARGE, kept(7), fixed_partitions=True),
-        "trainer-state": Spec(1, _LATEST, _PAGES | _CLEANED, fixed_partitions=True),
+        "trainer-state": Spec(1, _LATEST, _SHORT_TAIL | _PAGES | _CLEANED, fixed_partitions=True),
         "models": Spec(1, _ARRIVAL | _LATEST | _LARGE, _SHORT_TAIL | _CLEANED, fixed_partitions=True),
         "findings": Spec(1, _ARRIVAL | _LATEST | _LARGE, _SHORT_TAIL | _CLEANED, fixed_partitions=True),
     }

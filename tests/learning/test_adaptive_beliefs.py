@@ -34,7 +34,7 @@ class Site:
 
     def show(self, counts, rates, median_ms=0, score=NO_NUMBER, others=UNANSWERED):
         counts = np.broadcast_to(counts, len(self.catalogue.actions))
-        entry = (self.now_ms, self.now_ms + self.window_ms, 0, score, 0, 0, NO_GROUP, others, 0, 1, 0)
+        entry = (self.now_ms, self.now_ms + self.window_ms, 0, score, 0, 0, NO_GROUP, others, 0, 1, 0, False)
         entries = np.array(entry, ENTRY).repeat(counts.sum())
         entries["slot"] = np.arange(len(counts)).repeat(counts)
         self.tally.add([entries], self.catalogue)

@@ -33,7 +33,7 @@ impressions = st.lists(
 
 def entry(age_ms, slot, delay_ms, score, sign=1):
     standing = UNANSWERED if delay_ms is None else POSITIVE
-    return (NOW - age_ms, 0, delay_ms or 0, score, slot, 0, 0, standing, 0, sign, age_ms % 5 * 3)
+    return (NOW - age_ms, 0, delay_ms or 0, score, slot, 0, 0, standing, 0, sign, age_ms % 5 * 3, False)
 
 
 def history_of(*batches):
@@ -90,9 +90,13 @@ def test_a_loaded_history_goes_on_like_the_original(before, after):
     assert_same(original, loaded)
 
 
-@pytest.mark.parametrize(("score", "most_bytes"), [(NO_NUMBER, 2_000), (0.25, 3_000)])
-def test_a_year_of_traffic_takes_a_few_kilobytes_an_action(score, most_bytes):
+@pytest.mark.parametrize(
+    ("score", "has_predictors", "most_bytes"), [(NO_NUMBER, False, 2_000), (0.25, True, 4_000)]
+)
+def test_a_year_of_traffic_takes_a_few_kilobytes_an_action(score, has_predictors, most_bytes):
     ages_ms = np.geomspace(365 * 86_400_000, 1, 5_000).astype(int).tolist()
-    arrays = history_of([(*entry(age, age % 3, age % 100_000, score)[:-1], 1) for age in ages_ms]).dump()
+    arrays = history_of(
+        [(*entry(age, age % 3, age % 100_000, score)[:-2], 1, has_predictors) for age in ages_ms]
+    ).dump()
     by_action = [arrays[name] for name in arrays.keys() - {"first_ms", "last_ms"}]
     assert sum(array.nbytes for array in by_action) / len(SLOTS) < most_bytes

@@ -173,7 +173,7 @@ def test_probes_and_metrics(site):
     assert site.wait_for(lambda: site.get("/readyz").body == {"ready": True, "waiting": {}})
     assert site.get("/nothing").body["reason"] == "not_found"
     assert site.get("/v1/decide").headers["Allow"] == "POST"
-    assert site.metric("engine_ready{") == 3
+    assert site.metric("engine_ready{") == 4
     assert site.metric('engine_http_refusals_total{reason="not_found"}') >= 1
 
 
