@@ -161,7 +161,6 @@ class _Channel:
         """Complete the decisions of requests that agree in their group, in `explain`, and in being `personal`."""
         control, explain = decisions[0].group == "control", bool(requests[0].explain)
         screening = Screening(self.snapshot, self._rules, requests, spent)
-        empty = np.ones(len(requests), np.bool_)
         if self.snapshot.names:
             predictors = [decision.attributes or {} for decision in decisions] if personal else ()
             arbitration = Arbitration(self.snapshot, requests, screening, predictors)
@@ -170,9 +169,8 @@ class _Channel:
                 arbitration.explain(winners, offers)
             for row, offer in zip(winners.rows.tolist(), offers, strict=True):
                 decisions[row].actions.append(offer)
-            empty[winners.rows] = False
-        if len(rows := empty.nonzero()[0]):
-            for row, reason in zip(rows.tolist(), screening.reasons(rows), strict=True):
+        if empty := [row for row, decision in enumerate(decisions) if not decision.actions]:
+            for row, reason in zip(empty, screening.reasons(np.array(empty)), strict=True):
                 decisions[row].reason, decisions[row].attributes = reason, None
         if explain:
             for row, decision in enumerate(decisions):

@@ -51,8 +51,7 @@ class PersonalSampler:
         log_odds = self._rng.standard_normal(effects.shape, np.float32)
         log_odds *= np.sqrt(variances + self._variances + self._doubts * effects * effects)
         log_odds += np.sqrt(variances) * (_OPTIMISM / _WIDTH) + effects + self._centres
-        odds = np.exp(np.minimum(log_odds, 30))
-        return PersonalDraws(self, cells, effects, odds / (odds + 1))
+        return PersonalDraws(self, cells, effects, expit(log_odds))
 
 
 class PersonalDraws(NamedTuple):

@@ -140,13 +140,11 @@ def best(rows: Ints, keys: Floats, limits: Ints, rng: np.random.Generator) -> In
 
 def highest(keys: Floats, allowed: Mask, limits: Ints) -> tuple[Ints, Ints]:
     """Like `best`, for a whole table of keys that are not negative and do not tie: the rows and the columns."""
-    keys, most = np.where(allowed, keys, -1.0), min(int(limits.max()), keys.shape[1])
-    rows = np.arange(len(keys))
+    keys, most = np.where(allowed, keys, -1.0), min(max(limits.tolist()), keys.shape[1])
     if most == 1:
-        columns = keys.argmax(axis=1)
-        kept = keys[rows, columns] >= 0
-        return rows[kept], columns[kept]
-    top = np.argpartition(keys, -most, axis=1)[:, -most:]
+        rows = np.nonzero(allowed.any(axis=1))[0]
+        return rows, keys.argmax(axis=1)[rows]
+    rows, top = np.arange(len(keys)), np.argpartition(keys, -most, axis=1)[:, -most:]
     top = top[rows[:, None], np.argsort(-keys[rows[:, None], top], axis=1)]
     rows, ranks = pairs((keys[rows[:, None], top] >= 0) & (np.arange(most) < limits[:, None]))
     return rows, top[rows, ranks]

@@ -80,6 +80,7 @@ def firsts_for(keys: Keys) -> Keys:
 def summed(table: Singles, cells: Ints) -> Singles:
     """For each customer, the sum of the table's rows for their cells."""
     step = 1 + _STEP_FLOATS // (cells.shape[1] * table.shape[1])
-    parts = [np.add.reduce(table.take(cells[at : at + step].T, axis=0)) for at in range(0, len(cells), step)]
-    sums: Singles = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if len(cells) > step:
+        return np.concatenate([summed(table, cells[at : at + step]) for at in range(0, len(cells), step)])
+    sums: Singles = np.add.reduce(table.take(cells.T, axis=0))
     return sums
