@@ -15,6 +15,9 @@ _FRESH_SHARE, _FRESH_POSITIVES = 0.15, 400
 """The model is judged on the latest outcomes: this share of them, or more if they have fewer positives than this."""
 _CLEARLY = 3.0
 """Standard errors."""
+_SLIGHT = 0.01
+"""Log likelihood for each positive. Customers who were targeted well are alike, so among them alone even a good model
+loses a little."""
 
 
 def worse_than_none(sample: Sample) -> bool:
@@ -30,7 +33,7 @@ def worse_than_none(sample: Sample) -> bool:
     since_ms = times_ms[-min(len(times_ms), max(int(_FRESH_SHARE * len(times_ms)), _FRESH_POSITIVES))]
     fresh = np.flatnonzero(known & (rows["time_ms"] >= since_ms))
     gains = (sample.counts()[fresh] * np.log(_relative_lifts(sample, fresh) + 1e-9))[rows["positive"][fresh]]
-    return bool(gains.sum() < -_CLEARLY * np.sqrt(gains @ gains))
+    return bool(gains.sum() + _SLIGHT * len(gains) < -_CLEARLY * np.sqrt(gains @ gains))
 
 
 def by_action(sample: Sample) -> Rows:
