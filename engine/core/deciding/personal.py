@@ -2,10 +2,10 @@
 
     log-odds of a draw = log-odds of the action's Beta + the customer's effects + optimism x s + Normal noise
 
-s is the deviation of the effects. The noise's variance is a share of that of the Beta's log-odds, plus a share of s
-squared: as under `adaptive`, the full widths would explore more than pays. So an action is explored where its rate
-is unsure, and among the customers for whom its effects are. While its tastes may have changed, the noise also grows
-with the effects themselves.
+s is the deviation of the effects, which levels off with them. The noise's variance is a share of that of the Beta's
+log-odds, plus a share of s squared: as under `adaptive`, the full widths would explore more than pays. So an action is
+explored where its rate is unsure, and among the customers for whom its effects are. While its tastes may have changed,
+the noise also grows with the effects themselves.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import digamma, expit, logit
 
 from engine.core.arrays import Floats, Ints, Singles
+from engine.core.learning.personal.ceiling import levelled_off
 from engine.core.learning.personal.cells import summed
 from engine.core.learning.personal.model import Model
 from engine.core.learning.personal.values import Customer
@@ -36,8 +37,11 @@ class PersonalSampler:
         self._table = np.hstack(
             [model.effects.take(used, axis=1), _WIDTH**2 * model.variances.take(used, axis=1)]
         )
-        self._doubts = model.taste_doubts[self.columns].astype(np.float32)
-        self._table[model.cells.span(0), : len(used)] += model.offsets[used]
+        self._doubts, self._ceilings, self._offsets = (
+            own[self.columns].astype(np.float32)
+            for own in (model.taste_doubts, model.ceilings, model.offsets)
+        )
+        self._table[model.cells.span(0), : len(used)] += model.centres[used]
 
     def learn(self, alpha: Floats, beta: Floats, propensity: Floats) -> None:
         self._centres = (digamma(alpha) - digamma(beta)).astype(np.float32)
@@ -47,7 +51,9 @@ class PersonalSampler:
     def draws(self, customers: Sequence[Customer]) -> "PersonalDraws":
         cells = self.model.cells_of(customers)
         sums = summed(self._table, cells).take(self._places, axis=1)
-        effects, variances = sums[:, : len(self.columns)], sums[:, len(self.columns) :]
+        effects, slopes = levelled_off(sums[:, : len(self.columns)], self._ceilings)
+        effects += self._offsets
+        variances = sums[:, len(self.columns) :] * slopes * slopes
         log_odds = self._rng.standard_normal(effects.shape, np.float32)
         log_odds *= np.sqrt(variances + self._variances + self._doubts * effects * effects)
         log_odds += np.sqrt(variances) * (_OPTIMISM / _WIDTH) + effects + self._centres

@@ -4,6 +4,7 @@ Time and position are terms like the attributes, and are then left out of the mo
 that are still to come, nor a place on the page can pass for an attribute's effect.
 """
 
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.special import expit, logit
 
 from engine.core.arrays import Arrays, Floats, Ints, Rows, Singles, stacked, sums_by
 from engine.core.counting.history import bands_of
+from engine.core.learning.personal.ceiling import levelled_off
 from engine.core.learning.personal.cells import CellNumbers, Cells, summed
 from engine.core.learning.personal.changes import changes_in
 from engine.core.learning.personal.model import SHOWN, Model
@@ -59,8 +61,8 @@ class Fitting:
     def __init__(self, sample: Sample, weights: Floats, last: Fit | None, rng: np.random.Generator) -> None:
         self._sample, self._counts, self._last, self._rng = sample, sample.counts(), last, rng
         self._stretches, self._bands = sample.stretches(), bands_of(sample.rows["position"])
-        slots, actions = _by_positives(sample.rows)
-        self._slots = slots[:OWN_TABLES]
+        self._all_slots, actions = _by_positives(sample.rows)
+        self._slots = self._all_slots[:OWN_TABLES]
         self._regression = Regression(actions, sample.rows["positive"], weights)
         steps = (np.arange(_TYPICAL_CUSTOMERS) + 0.5) * self._counts.sum() / _TYPICAL_CUSTOMERS
         self._typical = np.cumsum(self._counts).searchsorted(steps)
@@ -122,9 +124,12 @@ class Fitting:
     def _follow_changes(self, terms: list[Term], positions: Term, times: Term) -> Floats:
         """Weigh down the examples from before a change of taste. Returns each action's doubt of its tastes."""
         regression, stretches, rows = self._regression, self._stretches, self._sample.rows
-        tastes = regression.include(terms)
+        offsets = np.zeros(len(self._all_slots))
         if self._last:
-            tastes += self._last.model.offsets[self._last.model.columns_of(rows["slot"].astype(np.int64))]
+            model, columns = self._last.model, self._last.model.columns_of(self._all_slots)
+            regression.effects.reshape(model.centres[columns], model.ceilings[columns])
+            offsets = model.offsets[columns]
+        tastes = regression.include(terms) + offsets[regression.actions]
         regression.improve(positions, USUAL)
         # A fall that all actions share raises doubt too, unless responses may still come or have stopped coming.
         settled = rows["blurred"] & (sums_by(stretches, rows["positive"]) > 0)[stretches]
@@ -142,6 +147,7 @@ class Fitting:
         for _ in range(_SWEEPS):
             for term in nuisances:
                 regression.improve(term, USUAL)
+            regression.reshape()
             # An attribute is expected to matter as often as the others do.
             usual = (sum(t.own.chances for t in terms) + _USUAL_TERMS * USUAL) / (len(terms) + _USUAL_TERMS)
             if sum(regression.improve(term, usual) for term in reversed(terms)) < _SETTLED * len(terms):
@@ -150,7 +156,8 @@ class Fitting:
     def _nuisance(self, found: Ints, actions: int) -> Term:
         """What actions share may change at any step; their own changes are smooth."""
         shares = self._shares(cells := found.astype(np.uint8), 0)
-        return Term.empty(cells, shares, shapes_for(shares, len(shares) if actions else 0), actions)
+        shapes = shapes_for(shares, len(shares) if actions else 0)
+        return replace(Term.empty(cells, shares, shapes, actions), of_customer=False)
 
     def _shares(self, found: CellNumbers, width: int) -> Floats:
         shares: Floats = np.bincount(found, self._counts, width) / self._counts.sum()
@@ -162,11 +169,15 @@ class Fitting:
         def by_cell(tables: list[Floats]) -> Singles:
             return np.hstack(tables).T.astype(np.float32, order="C")
 
-        effects, levels = by_cell([term.effects for term in terms]), self._regression.levels
-        levels = np.append(levels[: len(self._slots)], levels.mean())
-        rates = np.clip(expit(levels + summed(effects, everyone[self._typical])).mean(axis=0), 1e-9, 1 - 1e-6)
+        regression, effects = self._regression, by_cell([term.effects for term in terms])
+        levels, centres, ceilings = (
+            np.append(own[: len(self._slots)], own.mean())
+            for own in (regression.levels, regression.effects.centres, regression.effects.ceilings)
+        )
+        typical, slopes = levelled_off(centres + summed(effects, everyone[self._typical]), ceilings)
+        rates, slopes = np.clip(expit(levels + typical).mean(axis=0), 1e-9, 1 - 1e-6), slopes.mean(axis=0)
         attributes = terms[: len(cells.names)]
-        reasons = reasons_of(attributes, terms[-1] if distances.size else None, self._typical)
+        reasons = reasons_of(attributes, self._typical, typical.T, slopes)
         model = Model(
             cells=cells,
             distances=distances,
@@ -175,9 +186,11 @@ class Fitting:
             variances=by_cell([term.own.variances for term in terms]),
             reasons=by_cell(reasons),
             offsets=levels - logit(rates),
+            centres=centres,
+            ceilings=ceilings,
             rates=rates,
             taste_doubts=taste_doubts,
-            rate_doubts=np.sum([term.own.doubts for term in terms], axis=0),
+            rate_doubts=np.sum([term.own.doubts for term in terms], axis=0) * slopes**2,
             shown=stacked([], SHOWN),
         )
         model.shown = self._shown(model.lifts(everyone, self._sample.rows["slot"].astype(np.int64)))

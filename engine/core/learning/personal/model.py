@@ -1,7 +1,8 @@
 """One channel's personal model: plain arrays, which a decider swaps in whole.
 
-    log-odds of a positive = log-odds of the action's rate + offset + the sum of the effects of the customer's cells
+    log-odds of a positive = log-odds of the action's rate + offset + the customer's effect
 
+That effect is the sum of those of the customer's cells, levelled off under the action's ceiling.
 The rate is the belief's, over all of the channel's customers. The offset makes the lifts average 1 over them.
 """
 
@@ -12,6 +13,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from engine.core.arrays import Arrays, Floats, Ints, Rows, Singles
+from engine.core.learning.personal.ceiling import levelled_off
 from engine.core.learning.personal.cells import Cells, summed
 from engine.core.learning.personal.values import Customer, Keys, flattened, keys_of
 
@@ -39,6 +41,8 @@ class Model:
     variances: Singles
     reasons: Singles
     """The attributes' effects, with the segments' shared out among them, around those of the average customer."""
+    centres: Floats
+    ceilings: Floats
     offsets: Floats
     rates: Floats
     """As they were in the sample."""
@@ -63,7 +67,8 @@ class Model:
     def lifts(self, cells: Ints, slots: Ints) -> Floats:
         """For each customer, the rate of one action over that action's average."""
         columns = self.columns_of(slots)
-        shifts = sum((self.effects[own, columns] for own in cells.T), self.offsets[columns])
+        sums = sum((self.effects[own, columns] for own in cells.T), self.centres[columns])
+        shifts = self.offsets[columns] + levelled_off(sums, self.ceilings[columns])[0]
         lifts: Floats = expit(logit(self.rates)[columns] + shifts) / self.rates[columns]
         return lifts
 

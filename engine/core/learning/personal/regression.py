@@ -2,21 +2,25 @@
 
     log-odds = the action's level + for each term, a table that all actions share + a table of the action's own
 
+The sum of the terms that describe the customer levels off, as `ceiling.py` explains.
 Levels are free, so a term is judged only by how it tells customers of the same action apart.
 """
 
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.special import expit
 
 from engine.core.arrays import Floats, Ints, Mask, sums_by
+from engine.core.learning.personal.ceiling import PRIOR_VARIANCES, Effects
 from engine.core.learning.personal.cells import CellNumbers
 from engine.core.learning.personal.tables import USUAL, Table
 
 _LEAST_LEVEL_VARIANCE = 0.16
 _OWN_SHARE = 0.25
 """About the share of an action's examples that bear on one of its coefficients."""
+_CEILING_STEP = 0.2
 
 
 @dataclass
@@ -27,6 +31,8 @@ class Term:
     shared: Table
     own: Table
     """One row for each of the first actions, and a last one that stays without examples."""
+    of_customer: bool = True
+    """Or else it is of the time or the position."""
 
     @classmethod
     def empty(cls, cells: CellNumbers, shares: Floats, shapes: Floats, actions: int) -> "Term":
@@ -46,22 +52,22 @@ class Regression:
         self.actions, self.won, self.weights = actions, won.astype(np.float32), weights.astype(np.float32)
         rate = (weights @ won + 0.5) / (weights.sum() + 1)
         self.levels: Floats = np.full(actions.max() + 1, np.log(rate / (1 - rate)))
-        self.log_odds = self.levels.astype(np.float32)[actions]
+        self.effects = Effects(actions)
+        self._baselines = self.levels.astype(np.float32)[actions]
+        """Each example's log-odds without its customer's effect."""
 
     def include(self, terms: list[Term]) -> Floats:
         """Add the effects that these terms have already. Returns what that adds for each example."""
-        before = self.log_odds.astype(np.float64)
         for term in terms:
             rows = np.minimum(np.arange(len(self.levels)), len(term.own.means) - 1)
-            self._shift(term.effects[rows], self._places(term.cells, len(term.shares)))
-        added: Floats = self.log_odds - before
+            self.effects.add(term.effects[rows], self._places(term.cells, len(term.shares)))
         for _ in range(3):
             self.relevel()
-        return added
+        return self.effects.values.astype(np.float64)
 
     def derivatives(self) -> tuple[Floats, Floats]:
         """Of each example's log likelihood by its log-odds: the first, and minus the second."""
-        chances = expit(self.log_odds)
+        chances = expit(self._baselines + self.effects.values)
         weighted = self.weights * chances
         return self.weights * self.won - weighted, weighted * (1 - chances)
 
@@ -73,13 +79,39 @@ class Regression:
         slopes, curvatures = (sums_by(self.actions, own) for own in self.derivatives())
         self._shift(self._level_step(slopes, curvatures)[:, None], self.actions)
 
+    def reshape(self) -> None:
+        """One Newton step for each action's level, centre and ceiling together.
+
+        A lower ceiling calls for steeper tables. So the step allows for a factor on them, which their own steps find.
+        """
+        effects, (slopes, curvatures) = self.effects, self.derivatives()
+        columns = [np.ones_like(effects.slopes), *effects.derivatives()]
+        pulls = np.column_stack([sums_by(self.actions, slopes * own) for own in columns])
+        sharpness = np.empty((len(pulls), len(columns), len(columns)))
+        for i, j in combinations_with_replacement(range(len(columns)), 2):
+            sharpness[:, i, j] = sharpness[:, j, i] = sums_by(
+                self.actions, curvatures * columns[i] * columns[j]
+            )
+        variances = np.append(self._level_variance(sharpness[:, 0, 0]), PRIOR_VARIANCES)
+        pulls += np.column_stack([self.levels.mean() - self.levels, effects.gaps()]) / variances
+        sharpness += np.diag(1 / variances)
+        ceilings = np.clip(_solved(sharpness, pulls)[:, 2], -_CEILING_STEP, _CEILING_STEP)
+        steps = _solved(sharpness[:, :2, :2], pulls[:, :2] - sharpness[:, :2, 2] * ceilings[:, None])
+        levels, centres = (steps / np.maximum(np.abs(steps).max(axis=1, keepdims=True), 1)).T
+        self.levels = self.levels + levels
+        self._shift(levels, self.actions)
+        effects.reshape(effects.centres + centres, effects.ceilings * np.exp(ceilings))
+
     def improve(self, term: Term, usual: Floats) -> float:
         """One Newton step for a term. Returns about how much that adds to the log likelihood."""
         width, own = len(term.shares), len(term.own.means) - 1
         if width == 1:
             return 0.0
         places = self._places(term.cells, width)
-        slopes, weights = self._summed(places, width, self.derivatives())
+        slopes, weights = self.derivatives()
+        if term.of_customer:
+            slopes, weights = slopes * self.effects.slopes, weights * self.effects.slopes**2
+        slopes, weights = self._summed(places, width, (slopes, weights))
         totals = weights.sum(axis=1, keepdims=True)
         shares = weights / (totals + 1e-9)
 
@@ -103,13 +135,19 @@ class Regression:
         typical = np.vstack([(weights[:own] + term.shares) / (totals[:own] + 1), term.shares])
         change[:own] += term.own.step(left, curvatures, typical, usual)[:own]
 
-        change += self._level_step((slopes - weights * change).sum(axis=1), totals[:, 0])[:, None]
-        self._shift(change, places)
-        return float((weights * change**2).sum() / 2)
+        slopes, curvatures = (slopes - weights * change).sum(axis=1), totals[:, 0]
+        if term.of_customer:
+            self.effects.add(change, places, middles := np.clip(slopes / (curvatures + 1), -1, 1))
+        else:
+            self._shift(change + (middles := self._level_step(slopes, curvatures))[:, None], places)
+        return float((weights * (change + middles[:, None]) ** 2).sum() / 2)
+
+    def _level_variance(self, curvatures: Floats) -> float:
+        """Levels are drawn towards their mean, only so that an action without positives has one."""
+        return max(float(self.levels.var() + np.mean(1 / (curvatures + 4))), _LEAST_LEVEL_VARIANCE)
 
     def _level_step(self, slopes: Floats, curvatures: Floats) -> Floats:
-        """Levels are drawn towards their mean, only so that an action without positives has one."""
-        variance = max(self.levels.var() + np.mean(1 / (curvatures + 4)), _LEAST_LEVEL_VARIANCE)
+        variance = self._level_variance(curvatures)
         pull = (self.levels.mean() - self.levels) / variance
         step: Floats = np.clip((slopes + pull) / (curvatures + 1 / variance), -1, 1)
         self.levels = self.levels + step
@@ -122,4 +160,8 @@ class Regression:
         return self.actions * width + cells
 
     def _shift(self, table: Floats, places: Ints) -> None:
-        self.log_odds += table.astype(np.float32).take(places)
+        self._baselines += table.astype(np.float32).take(places)
+
+
+def _solved(matrices: Floats, sides: Floats) -> Floats:
+    return np.linalg.solve(matrices, sides[:, :, None])[:, :, 0].astype(np.float64)

@@ -116,7 +116,7 @@ class Sample:
         favour = np.maximum((all_rows - positives) / (_NEGATIVES_EACH * positives + 1), 1)[kinds]
         wanted = np.where(rows["positive"], favour, 1) / since
         # Counted from all examples, not from the rows that are left, so that thinning again changes nothing.
-        scale = _largest(lambda scale: np.minimum(wanted * scale, 1) @ counts <= most)
+        scale = _largest(lambda scale: float(np.minimum(wanted * scale, 1) @ counts) <= most)
         chances = np.minimum(wanted * scale, rows["chance"])
         stay = rng.random(len(rows)) * rows["chance"] < chances
         rows["chance"] = chances
