@@ -99,7 +99,7 @@ class Interface(ABC):
     def sync(self, timeout: float | None = None) -> None:
         """Return once everything recorded so far shows in the beliefs and the reach caps.
 
-        It also waits for a new personal model, if the examples have grown by a tenth since the last.
+        It also waits for a new personal model, if the examples have grown by 4% since the last.
         """
 
     @abstractmethod

@@ -160,6 +160,18 @@ def test_the_sample_stays_bounded_and_still_stands_for_everything(monkeypatch):
     )
 
 
+def test_thinning_again_keeps_the_weights_by_which_old_examples_fade():
+    feed, rng = Feed(), np.random.default_rng(0)
+    for batch in range(8):
+        feed.show([{"x": n % 2} for n in range(1_000)], rng.random(1_000) < 0.3, batch * 1_000)
+        feed.now_ms += 2 * HOUR_MS
+    feed.train()
+    for _ in range(5):
+        weights, times_ms = feed.sample.thin(20_000, rng), feed.sample.rows["time_ms"]
+        assert weights[times_ms == times_ms.min()].sum() < 0.3 * weights[times_ms == times_ms.max()].sum()
+        assert weights.sum() == pytest.approx(2_000, rel=0.2)
+
+
 def test_the_sample_names_no_customer_once_the_window_has_closed():
     feed = Feed()
     customers = [

@@ -90,6 +90,8 @@ def test_tastes_that_move_are_followed():
         .play(10, rate=lambda own, action: by_segment({"segment": moved[own["segment"]]}, action))
     )
     assert shop.matched(lambda own: moved[own["segment"]]) > 0.9
+    offers = [decision.actions[0] for decision in shop.ask(shop.customers(300))]
+    assert np.mean([offer.propensity for offer in offers]) == pytest.approx(LIKED, rel=0.2)
 
 
 def test_a_new_action_borrows_what_the_channel_knows():
@@ -190,6 +192,24 @@ def test_a_model_that_predicts_worse_than_none_is_set_aside_until_it_does_better
     young, old = shop.ask([{"segment": "a", "age": 20}, {"segment": "a", "age": 70}], candidates=["a"])
     assert young.actions[0].propensity == old.actions[0].propensity
     assert shop.play(12, rate=keen(False)).report.state == "in_use"
+
+
+def test_a_model_stays_in_use_when_it_targets_so_well_that_all_who_see_an_action_are_alike():
+    shop = Shop()
+    for _ in range(12):
+        shop.play(1, 6_000, rate=lambda own, action: 0.9 if own["segment"] == action else 0.02)
+        assert shop.report.state == "in_use"
+
+
+def test_two_reasons_to_like_an_action_need_not_count_twice():
+    def customers(count):
+        return [dict(zip("xyz", own, strict=True)) for own in (shop.rng.random((count, 3)) < 0.3).tolist()]
+
+    shop = Shop(policy="thompson")
+    shop.play(6, 4_000, customers, rate=lambda own, _: 0.2 if any(own.values()) else 0.02)
+    asking = [{"x": True, "y": more, "z": more} for more in (False, True)]
+    one, three = (decision.actions[0].propensity for decision in shop.ask(asking, candidates=["a"]))
+    assert (one, three) == pytest.approx((0.2, 0.2), rel=0.25)
 
 
 def test_hundreds_of_attributes_and_thousands_of_actions():

@@ -67,6 +67,8 @@ class Fitting:
         steps = (np.arange(_TYPICAL_CUSTOMERS) + 0.5) * self._counts.sum() / _TYPICAL_CUSTOMERS
         self._typical = np.cumsum(self._counts).searchsorted(steps)
         """Examples that stand for the channel's customers."""
+        self._kept = np.ones(len(sample))
+        """How much each example still counts, given the changes of taste since."""
 
     def run(self) -> tuple[Fit, Ints] | None:
         """The fit, and each example's cells. There is none while no attribute tells customers apart."""
@@ -139,7 +141,8 @@ class Fitting:
         for term in (times, positions, times):
             regression.improve(term, USUAL)
         weights = changes_in(regression, stretches, tastes).weights(misses)
-        regression.weights *= weights[stretches, regression.actions]
+        self._kept = weights[stretches, regression.actions]
+        regression.weights *= self._kept
         return np.append(doubts[: len(self._slots)], 0)
 
     def _improve(self, terms: list[Term], nuisances: list[Term]) -> None:
@@ -203,7 +206,9 @@ class Fitting:
         )
 
     def _shown(self, lifts: Floats) -> Rows:
+        """From before a change of taste, the lifts that were predicted then are nearer the truth than today's."""
         rows, counts = self._sample.rows, self._counts
+        lifts = lifts + (1 - self._kept) * np.nan_to_num(rows["predicted"] - lifts)
         groups = (self._stretches << 32 | rows["slot"]) << 8 | self._bands
         _, first, groups = np.unique(groups, return_index=True, return_inverse=True)
         shown = np.empty(len(first), SHOWN)
