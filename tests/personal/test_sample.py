@@ -142,7 +142,7 @@ def test_order_repeats_and_batches_do_not_change_the_sample(random):
 
 def test_the_sample_stays_bounded_and_still_stands_for_everything(monkeypatch):
     monkeypatch.setattr(trainer_module, "MOST_KEYS", 60_000)
-    feed, rng, positives = Feed(), np.random.default_rng(0), 0
+    feed, rng, positives, ratios = Feed(), np.random.default_rng(0), 0, []
     for batch in range(20):
         keen = rng.random(2_000) < 0.5
         won = rng.random(2_000) < np.where(keen, 0.06, 0.02)
@@ -153,8 +153,10 @@ def test_the_sample_stays_bounded_and_still_stands_for_everything(monkeypatch):
         positives, feed.now_ms = positives + won.sum(), feed.now_ms + 2 * HOUR_MS
         [(_, model, findings)] = feed.train()
         assert len(feed.sample) < 5_500 and len(feed.sample.keys) == 2 and len(feed.sample.labels) <= 2_000
+        ratios.append(findings.summary.positives / positives)
     assert findings.summary.examples == pytest.approx(40_000, rel=0.1)
-    assert findings.summary.positives == pytest.approx(positives, rel=0.1)
+    # One estimate has a standard error of 4.5%.
+    assert ratios == pytest.approx([1] * 20, rel=0.15) and np.mean(ratios) == pytest.approx(1, rel=0.05)
     assert model.lifts(model.cells_of([{"keen": True}, {"keen": False}]), np.zeros(2, int)) == pytest.approx(
         [1.5, 0.5], rel=0.2
     )

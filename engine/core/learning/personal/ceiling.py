@@ -14,6 +14,8 @@ from engine.core.arrays import Floats, Ints, Singles
 
 _USUAL_CEILING, _USUAL_ACTIONS = 3.0, 0.5
 """An action's ceiling is expected to be like the others', among which this one counts as so many."""
+_CENTRE_SHARE = 0.75
+"""A centre is expected at this share of the others' mean. At 1, all could drift out to where every table is flat."""
 PRIOR_VARIANCES = np.array([1.0, 0.2, 1.0])
 """Of the centre, of the log of the ceiling, and of the log of a factor on the sum."""
 
@@ -53,4 +55,5 @@ class Effects:
         """Action by each of those three: how far the prior's mean is from the present value."""
         logs = np.log(self.ceilings / _USUAL_CEILING)
         usual = logs.sum() / (len(logs) + _USUAL_ACTIONS)
-        return np.column_stack([self.centres.mean() - self.centres, usual - logs, np.zeros_like(logs)])
+        centres = _CENTRE_SHARE * self.centres.mean() - self.centres
+        return np.column_stack([centres, usual - logs, np.zeros_like(logs)])

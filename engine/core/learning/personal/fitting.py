@@ -28,7 +28,7 @@ from engine.core.messages import limits
 OWN_TABLES = 400
 """So many actions, those with the most positives, have tables of their own. The rest have the shared ones."""
 _TYPICAL_CUSTOMERS = 4_000
-_SWEEPS, _SETTLED = 8, 1.0
+_SWEEPS, _SETTLED = 7, 1.0
 """Sweeps end once one adds less than this to the log likelihood, for each term."""
 _USUAL_TERMS = 2
 _SHOWN_ROWS = 100_000
@@ -85,7 +85,12 @@ class Fitting:
             everyone = np.column_stack([everyone, terms[-1].cells + np.int32(len(cells))])
         positions, times = self._nuisance(self._bands, 0), self._nuisance(self._stretches, 0)
         taste_doubts = self._follow_changes(terms, positions, times)
-        self._improve(terms, [positions, times, self._nuisance(self._stretches, len(self._slots))])
+        # An action's rate rises when it finds its audience. So tastes get a turn before its own drift does.
+        self._sweep(terms, [positions, times])
+        nuisances = [positions, times, self._nuisance(self._stretches, len(self._slots))]
+        for _ in range(_SWEEPS):
+            if self._sweep(terms, nuisances) < _SETTLED:
+                break
         return self._finished(cells, distances, terms, everyone, taste_doubts), everyone
 
     def _attribute_term(self, cells: Cells, number: int, found: CellNumbers) -> Term:
@@ -145,16 +150,15 @@ class Fitting:
         regression.weights *= self._kept
         return np.append(doubts[: len(self._slots)], 0)
 
-    def _improve(self, terms: list[Term], nuisances: list[Term]) -> None:
+    def _sweep(self, terms: list[Term], nuisances: list[Term]) -> float:
+        """Improve each term once. Returns what the attributes added to the log likelihood, on average."""
         regression = self._regression
-        for _ in range(_SWEEPS):
-            for term in nuisances:
-                regression.improve(term, USUAL)
-            regression.reshape()
-            # An attribute is expected to matter as often as the others do.
-            usual = (sum(t.own.chances for t in terms) + _USUAL_TERMS * USUAL) / (len(terms) + _USUAL_TERMS)
-            if sum(regression.improve(term, usual) for term in reversed(terms)) < _SETTLED * len(terms):
-                break
+        for term in nuisances:
+            regression.improve(term, USUAL)
+        regression.reshape()
+        # An attribute is expected to matter as often as the others do.
+        usual = (sum(t.own.chances for t in terms) + _USUAL_TERMS * USUAL) / (len(terms) + _USUAL_TERMS)
+        return sum(regression.improve(term, usual) for term in reversed(terms)) / len(terms)
 
     def _nuisance(self, found: Ints, actions: int) -> Term:
         """What actions share may change at any step; their own changes are smooth."""

@@ -137,7 +137,9 @@ class Regression:
 
         slopes, curvatures = (slopes - weights * change).sum(axis=1), totals[:, 0]
         if term.of_customer:
-            self.effects.add(change, places, middles := np.clip(slopes / (curvatures + 1), -1, 1))
+            pull, sharpness = self.effects.gaps()[:, 0] / PRIOR_VARIANCES[0], 1 / PRIOR_VARIANCES[0]
+            middles = np.clip((slopes + pull) / (curvatures + sharpness), -1, 1)
+            self.effects.add(change, places, middles)
         else:
             self._shift(change + (middles := self._level_step(slopes, curvatures))[:, None], places)
         return float((weights * (change + middles[:, None]) ** 2).sum() / 2)
