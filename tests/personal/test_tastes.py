@@ -187,7 +187,7 @@ def test_a_model_that_predicts_worse_than_none_is_set_aside_until_it_does_better
     def keen(old):
         return lambda own, _: 0.2 if (own["age"] >= 50) == old else 0.02
 
-    shop = Shop().play(10, rate=keen(True)).play(2, rate=keen(False))
+    shop = Shop().play(10, rate=keen(True)).play(2, 400, rate=keen(False))
     assert shop.report.state == "worse"
     young, old = shop.ask([{"segment": "a", "age": 20}, {"segment": "a", "age": 70}], candidates=["a"])
     assert young.actions[0].propensity == old.actions[0].propensity

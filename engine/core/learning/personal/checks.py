@@ -21,7 +21,7 @@ loses a little."""
 
 
 def worse_than_none(sample: Sample) -> bool:
-    """Whether the latest positives were clearly likelier had every customer the same rate.
+    """Whether the positives since some recent time were clearly likelier had every customer the same rate.
 
     Each action's rate in each stretch is free in both accounts. Given their number, positives fall on the examples in
     proportion to their lifts, or evenly.
@@ -32,8 +32,9 @@ def worse_than_none(sample: Sample) -> bool:
         return False
     since_ms = times_ms[-min(len(times_ms), max(int(_FRESH_SHARE * len(times_ms)), _FRESH_POSITIVES))]
     fresh = np.flatnonzero(known & (rows["time_ms"] >= since_ms))
+    fresh = fresh[np.argsort(-rows["time_ms"][fresh], kind="stable")]
     gains = (sample.counts()[fresh] * np.log(_relative_lifts(sample, fresh) + 1e-9))[rows["positive"][fresh]]
-    return bool(gains.sum() + _SLIGHT * len(gains) < -_CLEARLY * np.sqrt(gains @ gains))
+    return bool((np.cumsum(gains + _SLIGHT) < -_CLEARLY * np.sqrt(np.cumsum(gains**2))).any())
 
 
 def by_action(sample: Sample) -> Rows:

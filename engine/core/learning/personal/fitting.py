@@ -31,6 +31,8 @@ _TYPICAL_CUSTOMERS = 4_000
 _SWEEPS, _SETTLED = 7, 1.0
 """Sweeps end once one adds less than this to the log likelihood, for each term."""
 _USUAL_TERMS = 2
+_STAYS_FORGOTTEN = 0.85
+"""A model that has just forgotten has no tastes by which to see the change. So weight returns over several fits."""
 _SHOWN_ROWS = 100_000
 
 
@@ -67,8 +69,6 @@ class Fitting:
         steps = (np.arange(_TYPICAL_CUSTOMERS) + 0.5) * self._counts.sum() / _TYPICAL_CUSTOMERS
         self._typical = np.cumsum(self._counts).searchsorted(steps)
         """Examples that stand for the channel's customers."""
-        self._kept = np.ones(len(sample))
-        """How much each example still counts, given the changes of taste since."""
 
     def run(self) -> tuple[Fit, Ints] | None:
         """The fit, and each example's cells. There is none while no attribute tells customers apart."""
@@ -146,8 +146,8 @@ class Fitting:
         for term in (times, positions, times):
             regression.improve(term, USUAL)
         weights = changes_in(regression, stretches, tastes).weights(misses)
-        self._kept = weights[stretches, regression.actions]
-        regression.weights *= self._kept
+        rows["kept"] = np.minimum(weights[stretches, regression.actions], rows["kept"] ** _STAYS_FORGOTTEN)
+        regression.weights *= rows["kept"]
         return np.append(doubts[: len(self._slots)], 0)
 
     def _sweep(self, terms: list[Term], nuisances: list[Term]) -> float:
@@ -212,7 +212,7 @@ class Fitting:
     def _shown(self, lifts: Floats) -> Rows:
         """From before a change of taste, the lifts that were predicted then are nearer the truth than today's."""
         rows, counts = self._sample.rows, self._counts
-        lifts = lifts + (1 - self._kept) * np.nan_to_num(rows["predicted"] - lifts)
+        lifts = lifts + (1 - rows["kept"]) * np.nan_to_num(rows["predicted"] - lifts)
         groups = (self._stretches << 32 | rows["slot"]) << 8 | self._bands
         _, first, groups = np.unique(groups, return_index=True, return_inverse=True)
         shown = np.empty(len(first), SHOWN)

@@ -25,6 +25,7 @@ ROW = np.dtype(
         ("slot", "<u4"),
         ("chance", "<f4"),  # that it had of staying in the sample
         ("predicted", "<f4"),  # its lift under a model that had not seen it; NaN if there was none
+        ("kept", "<f4"),  # how much it still counts, given the changes of taste since
         ("position", "<u2"),
         ("tag", "<u2"),  # 12 bits of the id's hash: enough to take an example back, too few to name anyone
         ("customer", "u1"),  # 8 bits of the customer's hash, to count customers
@@ -176,7 +177,7 @@ def rows_of(examples: Rows, arrivals_ms: Ints) -> Rows:
         rows[field] = examples[field]
     rows["tag"], rows["customer"] = examples["id"][:, 0] >> np.uint64(52), examples["customer"] & 0xFF
     rows["positive"], rows["arrival_ms"] = examples["standing"] == POSITIVE, arrivals_ms
-    rows["chance"], rows["predicted"] = 1, np.nan
+    rows["chance"], rows["kept"], rows["predicted"] = 1, 1, np.nan
     return rows
 
 
