@@ -96,7 +96,13 @@ def decide():
             )
             peer, picks = microseconds(theirs, [list(map(context, asking[:1_000]))])
             chosen = [int(decision.actions[0].action_id) for decision in decisions]
-            passes.append((ours, peer, *(np.mean(list(map(likes, asking, own))) for own in (chosen, picks))))
+            passes.append(
+                (
+                    ours,
+                    peer,
+                    *(np.mean(list(map(likes, asking, own, strict=False))) for own in (chosen, picks)),
+                )
+            )
         ours, peer, *liked = np.median(passes, axis=0)
         print(
             f"| {size:,} | {ours:.1f} us | {peer:.0f} us | {peer / ours:.1f} | {liked[0]:.0%}, {liked[1]:.0%} |"

@@ -41,7 +41,7 @@ class Config(_Shared):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @classmethod
-    def load(cls, file: Path | None = None, **flags: object) -> "Config":
+    def load(cls, file: Path | None = None, **flags: object) -> Config:
         """Flags that are `None` were not given."""
         if file is not None and not file.is_file():
             raise BadInput(f"the settings file {file} does not exist")

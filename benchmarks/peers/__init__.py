@@ -71,7 +71,8 @@ def _command(name: str) -> list[str | Path]:
         subprocess.run([*pip, "--requirement", _HERE / "quix-requirements.txt"], check=True)
         return [python, _HERE / "quix_app.py"]
     if not shutil.which("javac"):
-        raise SystemExit("Kafka Streams needs javac: install a JDK, or leave it out with --peers quix faust")
+        raise SystemExit("Kafka Streams needs javac: install JDK 25, or leave it out with --peers quix faust")
     classes = pathsep.join(map(str, [_INSTALLED / "java", *jgo.build(_JARS).all_jars]))
-    subprocess.run(["javac", "-cp", classes, "-d", _INSTALLED / "java", _HERE / "Count.java"], check=True)
+    javac = ["javac", "--release", "25", "-cp", classes, "-d", _INSTALLED / "java"]
+    subprocess.run([*javac, _HERE / "Count.java"], check=True)
     return ["java", *_JAVA_OPTIONS, "-cp", classes, "Count"]

@@ -39,7 +39,7 @@ class Journal:
             np.cumsum(np.bincount(homes, minlength=self._width)).tolist(),
         )
         values, self._idle_beats = [], 0
-        for own in map(order.__getitem__, map(slice, [0, *ends], ends)):
+        for own in map(order.__getitem__, map(slice, [0, *ends], ends, strict=False)):
             rows, predictors = events.at(own)
             values.append(pack(JournalHeader(marks, predictors), offsets[own].data, rows.data))
         return self._output(values, {source: (end, time_ms)})

@@ -33,7 +33,7 @@ class OutboundLog:
     def get(self, keys: list[bytes]) -> list[bytes | None]:
         values = self._store.get(keys)
         for written in self._expected:
-            values = list(map(written.get, keys, values))
+            values = list(map(written.get, keys, values, strict=False))
         return values
 
     def expect(self, writes: Writes) -> dict[bytes, bytes]:

@@ -30,7 +30,7 @@ app.command("set")(actions_put.set_fields)
 @app.command("list")
 @connected
 def list_actions(
-    config: "Config",
+    config: Config,
     channel: Annotated[str | None, Option(help="Only this channel.")] = None,
     retired: Annotated[bool, Option("--all", help="Include retired actions.")] = False,
     out: Annotated[
@@ -75,7 +75,7 @@ def list_actions(
 def _add_switch(name: str, done: str, text: str) -> None:
     @app.command(name, help=text)
     @connected
-    def switch(config: "Config", action_ids: Ids) -> None:
+    def switch(config: Config, action_ids: Ids) -> None:
         with client_of(config) as client:
             getattr(client, name)(*action_ids)
         print(f"{done} {shown(', '.join(action_ids))}.")
@@ -90,7 +90,7 @@ _add_switch(
 )
 
 
-def _row(action: "CheckedAction", belief: "Belief | None", cap: "ReachCap | None") -> list[str]:
+def _row(action: CheckedAction, belief: Belief | None, cap: ReachCap | None) -> list[str]:
     row = [action.action_id, action.channel, action.direction, action.status]
     if belief is None:  # no worker has seen the action yet
         return [*row, *"-" * 6]

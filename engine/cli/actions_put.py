@@ -26,8 +26,8 @@ _RISKS = {
 @connected
 @reads_file
 def put(
-    config: "Config",
-    file: Annotated["Source", Argument(help="JSON, JSON Lines, CSV or Parquet; `-` is standard input.")],
+    config: Config,
+    file: Annotated[Source, Argument(help="JSON, JSON Lines, CSV or Parquet; `-` is standard input.")],
     allow_removal: Annotated[
         bool,
         Option(
@@ -68,7 +68,7 @@ def put(
 
 @connected
 def set_fields(
-    config: "Config",
+    config: Config,
     action_id: Annotated[str, Argument(help="An action that has been put.")],
     changes: Annotated[list[str], Argument(metavar="FIELD=VALUE...", show_default=False)],
     json: Json = False,
@@ -99,7 +99,7 @@ def set_fields(
         print(*_lines(found) or ["Nothing changed."], sep="\n")
 
 
-def refuse_risks(differences: "list[Difference]", *, removal: bool = False, resume: bool = False) -> None:
+def refuse_risks(differences: list[Difference], *, removal: bool = False, resume: bool = False) -> None:
     allowed = {None: True, "removal": removal, "resume": resume}
     if risky := [difference for difference in differences if not allowed[difference.risk]]:
         advice = [text for risk, text in _RISKS.items() if any(d.risk == risk for d in risky)]
@@ -126,7 +126,7 @@ def _value(name: str, text: str) -> Any:
         return text
 
 
-def _lines(differences: "list[Difference]") -> list[str]:
+def _lines(differences: list[Difference]) -> list[str]:
     lines = [
         shown(f"  {d.action_id}: {d.field} {_text(d.field, d.old)} -> {_text(d.field, d.new)}")
         for d in differences[:_LISTED]

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 @connected
 @reads_file
 def campaign(
-    config: "Config",
-    file: Annotated["Source", Argument(help="Customers: CSV, JSON Lines or Parquet.")],
+    config: Config,
+    file: Annotated[Source, Argument(help="Customers: CSV, JSON Lines or Parquet.")],
     channel: Annotated[str, Option(help="An outbound channel.")],
     run_id: Annotated[str, Option(help="Names this run, such as 2027-w01. The same name repeats it.")],
     out: Annotated[Path | None, Option(help="The offers: a .csv, .csv.gz or .parquet file.")] = None,
@@ -74,7 +74,7 @@ def campaign(
     print("\nDry run: nothing was committed or written." if dry_run else f"\nWrote {shown(out)}.")
 
 
-def _print(summary: "Summary") -> None:
+def _print(summary: Summary) -> None:
     control = f", {summary.control:,} in the control group" if summary.control else ""
     print(f"{counted(summary.customers, 'customer')}: {summary.offered:,} with an offer{control}.")
     if summary.repeats:

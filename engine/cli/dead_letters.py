@@ -20,7 +20,7 @@ _SEND_RECORDS = 10_000
 
 @connected
 def dead_letters(
-    config: "Config",
+    config: Config,
     reason: Annotated[str | None, Option(help="Only those with this code, such as unknown_action.")] = None,
     topic: Annotated[str | None, Option(help="Only those from this topic, such as impressions.")] = None,
     containing: Annotated[
@@ -67,7 +67,7 @@ def dead_letters(
             _summarise(chosen)
 
 
-def _resend(client: "Client", letters: Iterator["DeadLetter"]) -> dict[str, int]:
+def _resend(client: Client, letters: Iterator[DeadLetter]) -> dict[str, int]:
     """Only events that would now be accepted. A request has had its decision, and an old put may undo a newer."""
 
     from engine.core.counting.intake import KINDS, read_events
@@ -87,7 +87,7 @@ def _resend(client: "Client", letters: Iterator["DeadLetter"]) -> dict[str, int]
     return result
 
 
-def _summarise(letters: Iterator["DeadLetter"]) -> None:
+def _summarise(letters: Iterator[DeadLetter]) -> None:
     counts, latest = Counter[tuple[str, str]](), {}
     for letter in letters:
         counts[letter.reason, letter.topic] += 1

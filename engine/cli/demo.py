@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @connected
 def demo(
-    config: "Config",
+    config: Config,
     seconds: Annotated[
         float | None, Option(min=1, help="End after this long.", show_default="at Ctrl-C")
     ] = None,

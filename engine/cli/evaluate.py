@@ -18,7 +18,7 @@ def _column(text: str, usual: str | bool = False) -> Any:
 
 @reads_file
 def evaluate(
-    file: Annotated["Source", Argument(help="The log: CSV, JSON Lines or Parquet.")],
+    file: Annotated[Source, Argument(help="The log: CSV, JSON Lines or Parquet.")],
     action: Annotated[str | None, _column("What was shown.", "action_id, action or arm")] = None,
     outcome: Annotated[str | None, _column("In a log of rows: 1 or 0.", "outcome or clicked")] = None,
     impressions: Annotated[str | None, _column("In a log of totals.", "impressions")] = None,
@@ -51,7 +51,7 @@ def evaluate(
     print_json(result) if json else _print(result)
 
 
-def _print(result: "Evaluation") -> None:
+def _print(result: Evaluation) -> None:
     tests = f" in {result.tests:,} tests" if result.tests > 1 else ""
     sizes = f"{result.impressions:,} impressions, {counted(result.positives, 'positive')}"
     print(f"{result.actions:,} actions{tests}: {sizes}.")

@@ -35,7 +35,7 @@ def _choice(flag: str, text: str) -> Any:
 @connected
 @reads_file
 def history(
-    config: "Config",
+    config: Config,
     file: File,
     dry_run: Annotated[bool, Option("--dry-run", help="Check and count; send nothing.")] = False,
     positive: Annotated[Words, _outcome("The customer took the offer.")] = None,
@@ -105,7 +105,7 @@ def history(
 @connected
 @reads_file
 def pega(
-    config: "Config",
+    config: Config,
     file: File,
     direction: Annotated[
         Words,
@@ -166,7 +166,7 @@ def pega(
         _print_models(models, out)
 
 
-def _outcomes(words: "dict[Meaning, Words]") -> "dict[str, Meaning]":
+def _outcomes(words: dict[Meaning, Words]) -> dict[str, Meaning]:
     outcomes: dict[str, Meaning] = {}
     for kind, own in words.items():
         for word in own or ():
@@ -184,7 +184,7 @@ def _directions(texts: list[str]) -> dict[str, str]:
     return directions
 
 
-def _await_beliefs(client: "Client") -> None:
+def _await_beliefs(client: Client) -> None:
     try:
         if client.report():
             with progress("Waiting for the beliefs"):
@@ -195,7 +195,7 @@ def _await_beliefs(client: "Client") -> None:
         note(f"The rows are safe in Kafka, but {error}")
 
 
-def _print_history(result: "Reconciliation", dry_run: bool) -> None:
+def _print_history(result: Reconciliation, dry_run: bool) -> None:
     late = f", {result.late:,} more after the response window" if result.late else ""
     turned = f" ({result.turned_positive:,} of them positive since)" if result.turned_positive else ""
     lines = [
@@ -211,7 +211,7 @@ def _print_history(result: "Reconciliation", dry_run: bool) -> None:
         print("\nDry run: nothing was sent.")
 
 
-def _print_models(models: "Models", out: Path | None) -> None:
+def _print_models(models: Models, out: Path | None) -> None:
     rows = []
     for action in models.actions:
         counts = (

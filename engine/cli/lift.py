@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @connected
 def lift(
-    config: "Config",
+    config: Config,
     channel: Annotated[str | None, Option(help="Only this channel.")] = None,
     json: Json = False,
 ) -> None:
@@ -37,7 +37,7 @@ def lift(
         print("\n\n".join(map(_described, lifts.values())) or "No channels yet: put some actions first.")
 
 
-def _described(lift: "Lift") -> str:
+def _described(lift: Lift) -> str:
     figure = (
         "" if lift.lift is None else f" lift {lift.lift:+.1%} (95%: {lift.low:+.1%} to {lift.high:+.1%})."
     )

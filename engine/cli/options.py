@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+from annotationlib import Format
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -45,13 +46,18 @@ def _connection_flags(
     """Only its signature is used."""
 
 
+def parameters_of(command: Callable[..., None]) -> list[inspect.Parameter]:
+    """Types that are slow to import, such as `Config`, stay unresolved."""
+    return list(inspect.signature(command, annotation_format=Format.FORWARDREF).parameters.values())
+
+
 def connected(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the connection flags. Its first parameter receives the `Config`.
 
     Any other flag of the command that shares a name with a `Config` field is merged into it.
     """
-    own = list(inspect.signature(command).parameters.values())[1:]
-    parameters = own + list(inspect.signature(_connection_flags).parameters.values())
+    own = parameters_of(command)[1:]
+    parameters = own + parameters_of(_connection_flags)
 
     @functools.wraps(command)
     def run(**flags: Any) -> None:
@@ -66,7 +72,7 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def client_of(config: "Config", *, create_topics: bool = True) -> "Client":
+def client_of(config: Config, *, create_topics: bool = True) -> Client:
     from engine.client import Client
 
     return Client(

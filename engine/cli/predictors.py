@@ -18,7 +18,7 @@ _LEAST_IMPORTANCE, _LEAST_LIFT = 0.01, 1.1
 
 @connected
 def predictors(
-    config: "Config",
+    config: Config,
     channel: Annotated[str | None, Option(help="Only this channel.")] = None,
     action: Annotated[str | None, Option(help="This action's lift for each range and level.")] = None,
     json: Json = False,
@@ -56,7 +56,7 @@ def predictors(
     return None
 
 
-def _only(report: "ChannelPredictors", action: str | None) -> "ChannelPredictors":
+def _only(report: ChannelPredictors, action: str | None) -> ChannelPredictors:
     if action is not None:
         report.actions = {name: own for name, own in report.actions.items() if name == action}
         for predictor in report.attributes.values():
@@ -64,7 +64,7 @@ def _only(report: "ChannelPredictors", action: str | None) -> "ChannelPredictors
     return report
 
 
-def _print_channel(report: "ChannelPredictors") -> None:
+def _print_channel(report: ChannelPredictors) -> None:
     ranked = [item for item in report.attributes.items() if item[1].importance >= _LEAST_IMPORTANCE]
     print()
     rows = [(name, f"{own.importance:.0%}", _figure(own.auc)) for name, own in ranked[:_ATTRIBUTES]]
@@ -85,7 +85,7 @@ def _print_channel(report: "ChannelPredictors") -> None:
     print(f"and {more:,} more. " * bool(more) + "For each range and level, with counts, give --action.")
 
 
-def _print_action(report: "ChannelPredictors", action: str) -> None:
+def _print_action(report: ChannelPredictors, action: str) -> None:
     if accuracy := report.actions.get(action):
         figures = f"AUC {_figure(accuracy.auc)}, calibration {_figure(accuracy.calibration)}"
         print(f"{shown(action)}: {figures}, on {counted(accuracy.positives, 'positive')} before learning.")
@@ -104,7 +104,7 @@ def _print_action(report: "ChannelPredictors", action: str) -> None:
     print_table(("Attribute", "Range or level", "Lift", "Impressions", "Positives"), rows, text_columns=2)
 
 
-def _likes(report: "ChannelPredictors", action: str) -> str:
+def _likes(report: ChannelPredictors, action: str) -> str:
     best: list[tuple[str, Level]] = [
         (name, max(levels, key=lambda level: level.lift))
         for name, predictor in report.attributes.items()

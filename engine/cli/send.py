@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 @connected
 @reads_file
 def send(
-    config: "Config",
+    config: Config,
     topic: Annotated[
         Literal["impressions", "responses", "requests", "actions"], Argument(help="What the file holds.")
     ],
-    file: Annotated["Source", Argument(help="JSON, JSON Lines, CSV or Parquet; `-` is standard input.")],
+    file: Annotated[Source, Argument(help="JSON, JSON Lines, CSV or Parquet; `-` is standard input.")],
     json: Json = False,
 ) -> None:
     """Send a file of messages. All are checked first: a file with a bad one sends nothing.

@@ -72,7 +72,7 @@ def simulate(
     return print("Plots:", *map(shown, plots))
 
 
-def _overridden(scenario: "Scenario", policies: list[str] | None, runs: int | None) -> "Scenario":
+def _overridden(scenario: Scenario, policies: list[str] | None, runs: int | None) -> Scenario:
     from typing import get_args
 
     from msgspec.structs import replace
@@ -86,7 +86,7 @@ def _overridden(scenario: "Scenario", policies: list[str] | None, runs: int | No
     return replace(scenario, policies=chosen, runs=runs or scenario.runs)
 
 
-def _comparison(scenario: "Scenario", name: str, seed: int, out: Path) -> "Plotted":
+def _comparison(scenario: Scenario, name: str, seed: int, out: Path) -> Plotted:
     from engine.simulation.comparison import compare, contenders, means
     from engine.simulation.plots import plot_losses, plot_volumes
     from engine.simulation.world import World
@@ -111,7 +111,7 @@ def _comparison(scenario: "Scenario", name: str, seed: int, out: Path) -> "Plott
     return rows, plots
 
 
-def _figure(name: str, runs: int, seed: int, out: Path) -> "Plotted":
+def _figure(name: str, runs: int, seed: int, out: Path) -> Plotted:
     import numpy as np
 
     from engine.simulation import article_plots, articles
@@ -132,7 +132,7 @@ def _progress(total: int) -> Iterator[Callable[[], object]]:
         yield map(advance, count(1)).__next__
 
 
-def _print_table(rows: "Figures") -> None:
+def _print_table(rows: Figures) -> None:
     names = [name for name in rows[0] if name != "gain" and not name.endswith("_margin")]
     cells = [[_cell(row, name, rows) for name in names] for row in rows]
     texts = sum(isinstance(rows[0][name], str) for name in names)
@@ -148,7 +148,7 @@ def _print_table(rows: "Figures") -> None:
         print("± is a 95% interval for the mean over the runs.")
 
 
-def _cell(row: dict[str, Any], name: str, rows: "Figures") -> str:
+def _cell(row: dict[str, Any], name: str, rows: Figures) -> str:
     if not isinstance(row[name], float):
         return str(row[name])
     largest = max(abs(other[name]) for other in rows)

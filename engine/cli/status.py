@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @connected
-def status(config: "Config", json: Json = False) -> None:
+def status(config: Config, json: Json = False) -> None:
     """Say at a glance whether all is well. Exits with 1 if it is not."""
     from engine.status import status as examine
 
@@ -40,7 +40,7 @@ def status(config: "Config", json: Json = False) -> None:
 
 @connected
 def configure(
-    config: "Config",
+    config: Config,
     changes: Annotated[list[str] | None, Argument(metavar="[NAME=VALUE]...", show_default=False)] = None,
     json: Json = False,
 ) -> None:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
-from engine.cli.options import shown
+from engine.cli.options import parameters_of, shown
 
 _PANEL = "Reading the file"
 _PIPED_PROGRESS_S = 5
@@ -46,10 +46,10 @@ def _spelling_flags(
 
 def reads_file(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the spelling flags. The user names its `file`, and it receives an open `Source`."""
-    added = inspect.signature(_spelling_flags).parameters
+    added = parameters_of(_spelling_flags)
     parameters = [
         own.replace(annotation=Annotated[str, *own.annotation.__metadata__]) if own.name == "file" else own
-        for own in (*inspect.signature(command).parameters.values(), *added.values())
+        for own in parameters_of(command) + added
     ]
 
     @functools.wraps(command)
@@ -57,7 +57,7 @@ def reads_file(command: Callable[..., None]) -> Callable[..., None]:
         from engine.files.source import Spelling, open_source
 
         flags["literal"] = tuple(flags["literal"] or ())
-        spelling = Spelling(**{name: flags.pop(name) for name in added}, notify=note)
+        spelling = Spelling(**{own.name: flags.pop(own.name) for own in added}, notify=note)
         # Ending by an exception removes the scratch copies of the user's data.
         before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:

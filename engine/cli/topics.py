@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @connected
 def topics(
-    config: "Config",
+    config: Config,
     fix: Annotated[bool, Option("--fix", help="Create missing topics and correct wrong settings.")] = False,
     partitions: Partitions = None,
     journal_partitions: JournalPartitions = None,
@@ -55,7 +55,7 @@ def topics(
 
 @connected
 def tail(
-    config: "Config",
+    config: Config,
     topic: Annotated[str, Argument(help="Such as decisions, beliefs, reach-caps or dead-letters.")],
     from_start: Annotated[
         bool, Option("--from-start", "--from-beginning", help="Begin with the oldest.")
@@ -74,7 +74,7 @@ def tail(
     cluster = Cluster(config.bootstrap_server, config.prefix, config.kafka)
     with explained(), Reader.of(cluster, topic, from_start=from_start) as reader:
 
-        def more() -> "list[Message]":
+        def more() -> list[Message]:
             sys.stdout.flush()
             return reader.poll(0.5)
 
@@ -83,7 +83,7 @@ def tail(
             print(_line(topic, message))
 
 
-def _line(topic: str, message: "Message") -> str:
+def _line(topic: str, message: Message) -> str:
     from engine.core.messages.codec import encode, unframed
     from engine.kafka.dead_letters import DeadLetter
 

@@ -30,7 +30,7 @@ ReplicationFactor = Annotated[int | None, _new_topics("Copies of each partition.
 
 @connected
 def worker(
-    config: "Config",
+    config: Config,
     data_dir: Annotated[
         Path | None, Option(help="This worker's own folder.", show_default="engine-data")
     ] = None,

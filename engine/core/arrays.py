@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from itertools import repeat
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,7 +20,6 @@ Rows = NDArray[np.void]
 Arrays = dict[str, NDArray[Any]]
 """What a part of the tally saves, by name."""
 
-A = TypeVar("A", bound=NDArray[Any])
 
 NEVER = np.iinfo(np.int64).max
 
@@ -40,12 +39,12 @@ def paired(requests: Hashes, customers: Hashes) -> Hashes:
     return requests * np.uint64(0x9E3779B97F4A7C15) + customers * np.uint64(0xC2B2AE3D27D4EB4F)
 
 
-def sums_by(groups: Ints, values: ArrayLike, length: int = 0) -> Floats:
+def sums_by(groups: Ints, values: NDArray[Any], length: int = 0) -> Floats:
     """The sum of each group's values."""
     return cast(Floats, np.bincount(groups, values, length))
 
 
-def grown(array: A, length: int) -> A:
+def grown[A: NDArray[Any]](array: A, length: int) -> A:
     """The array with zeros added along its first axis, up to `length`."""
     if len(array) >= length:
         return array
@@ -82,7 +81,7 @@ def cut(sizes: ArrayLike, most: int) -> Iterator[slice]:
     """Stretches that pass `most` by less than one of their items."""
     ends = np.cumsum(sizes)
     cuts = (np.flatnonzero(np.diff(ends // most)) + 1).tolist()
-    return map(slice, [0, *cuts], [*cuts, len(ends)])
+    return map(slice, [0, *cuts], [*cuts, len(ends)], strict=False)
 
 
 def rounded_up(times_ms: Ints, spans_ms: Ints) -> Ints:

@@ -56,7 +56,14 @@ class Customer(NamedTuple):
 
 def visitors(count: int, rng: np.random.Generator) -> list[Customer]:
     segments = rng.choice(len(SEGMENTS), count, p=[segment.share for segment in SEGMENTS])
-    return list(map(_customer, segments.tolist(), rng.integers(_CUSTOMERS_A_SEGMENT, size=count).tolist()))
+    return list(
+        map(
+            _customer,
+            segments.tolist(),
+            rng.integers(_CUSTOMERS_A_SEGMENT, size=count).tolist(),
+            strict=True,
+        )
+    )
 
 
 def _customer(segment: int, number: int) -> Customer:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from confluent_kafka import (
     OFFSET_INVALID,
@@ -28,7 +28,6 @@ REQUEST_S = 5.0
 Edge = Literal["start", "stable", "end"]
 """`stable` is as far as a reader of committed records can get; `end` includes open transactions."""
 
-C = TypeVar("C")
 THREADS = ThreadPoolExecutor(max_workers=1_024, thread_name_prefix="kafka")
 """For calls that may hang, and then have to be abandoned."""
 
@@ -75,7 +74,7 @@ def explained() -> Iterator[None]:
         ) from None
 
 
-def patiently(work: Callable[[], C], seconds: float = 30, also: tuple[type[Exception], ...] = ()) -> C:
+def patiently[C](work: Callable[[], C], seconds: float = 30, also: tuple[type[Exception], ...] = ()) -> C:
     """Do work that is safe to repeat, on a broker that has answered but may be starting or electing leaders."""
 
     def passing(error: BaseException) -> bool:
@@ -118,7 +117,7 @@ class Cluster:
         self.admin = self.client(AdminClient, {"error_cb": keep})
         self.brokers = self._connect()
 
-    def client(self, kind: type[C], settings: Mapping[str, Any]) -> C:
+    def client[C](self, kind: type[C], settings: Mapping[str, Any]) -> C:
         """A confluent-kafka client. The engine's own `settings` win over the user's."""
         defaults = {
             "client.id": self.prefix,

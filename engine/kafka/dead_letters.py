@@ -25,7 +25,7 @@ class DeadLetter(NamedTuple):
     arrival_ms: int
 
     @classmethod
-    def of(cls, message: Message) -> "DeadLetter":
+    def of(cls, message: Message) -> DeadLetter:
         headers: dict[str, Any] = dict(message.headers() or ())
         reason, detail, topic, *numbers = (headers.get(name, b"0").decode() for name in _HEADERS)
         return cls(message.key(), message.value(), reason, detail, topic, *map(int, numbers))
@@ -41,7 +41,7 @@ class DeadLetter(NamedTuple):
         try:
             event = spellings.fields_of(codec.unframed(self.value or b""))
             spellings.respell(event, ("time",))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return self.value or b""
         if bytes(event.get("time", b"null")) != b"null":
             return self.value or b""

@@ -5,13 +5,13 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
-from typing import Any, TypeVar
+from typing import Any
 
 from aiokafka import AIOKafkaClient, TopicPartition, errors
 from aiokafka.protocol import api
 from aiokafka.protocol.admin import DescribeGroupsRequest
 from aiokafka.protocol.fetch import FetchRequest
-from aiokafka.protocol.types import CompactArray, CompactString, Int16, Int32, Schema, TaggedFields
+from aiokafka.protocol.types import CompactArray, CompactString, Int16, Int32, Schema
 from aiokafka.record import MemoryRecords
 from confluent_kafka import KafkaError, KafkaException
 
@@ -19,11 +19,9 @@ from engine.kafka.cluster import REQUEST_S, Cluster, Partition, patiently
 
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())  # or each failed try is printed
 
-R = TypeVar("R")
 
 _TEXT = CompactString("utf-8")
-_RANGE = (("least", Int16), ("most", Int16), ("tags", TaggedFields))
-_FEATURES = CompactArray(("name", _TEXT), *_RANGE)
+_RANGE = (("least", Int16), ("most", Int16))
 
 
 def members(cluster: Cluster, roles: Sequence[str]) -> dict[str, int]:
@@ -70,15 +68,14 @@ def metadata_versions(cluster: Cluster) -> set[int]:
     async def ask(client: AIOKafkaClient) -> set[int]:
         levels = set()
         for broker in client.cluster.brokers():
-            tags = (await client.send(broker.nodeId, _FeaturesRequest())).tags
-            features = _FEATURES.decode(BytesIO(tags[0])) if 0 in tags else ()
-            levels |= {most for name, _, most, _ in features if name == "metadata.version"}
+            features = (await client.send(broker.nodeId, _FeaturesRequest())).features or ()
+            levels |= {most for name, _, most in features if name == "metadata.version"}
         return levels
 
     return _asked(cluster, ask)
 
 
-def _asked(cluster: Cluster, ask: Callable[[AIOKafkaClient], Awaitable[R]]) -> R:
+def _asked[R](cluster: Cluster, ask: Callable[[AIOKafkaClient], Awaitable[R]]) -> R:
     async def connected() -> R:
         client = AIOKafkaClient(request_timeout_ms=int(REQUEST_S * 1000), **cluster.for_aiokafka())
         try:
@@ -98,22 +95,22 @@ class _FeaturesResponse(api.Response):  # type: ignore[misc]
     API_KEY, API_VERSION = 18, 3
     SCHEMA = Schema(
         ("error_code", Int16),
-        ("apis", CompactArray(("key", Int16), *_RANGE)),
+        ("apis", CompactArray(("key", Int16), *_RANGE, tagged_fields=())),
         ("throttle_time_ms", Int32),
-        ("tags", TaggedFields),
+        tagged_fields=[(0, "features", CompactArray(("name", _TEXT), *_RANGE, tagged_fields=()))],
     )
 
 
 class _FeaturesRequest(api.RequestStruct):  # type: ignore[misc]
     """ApiVersions at version 3, the first that lists features. aiokafka stops at version 2."""
 
-    API_KEY, API_VERSION, FLEXIBLE_VERSION, RESPONSE_TYPE = 18, 3, True, _FeaturesResponse
-    SCHEMA = Schema(("software_name", _TEXT), ("software_version", _TEXT), ("tags", TaggedFields))
+    API_KEY, API_VERSION, RESPONSE_TYPE = 18, 3, _FeaturesResponse
+    SCHEMA = Schema(("software_name", _TEXT), ("software_version", _TEXT), tagged_fields=())
 
     def __init__(self) -> None:
-        super().__init__("decision-engine", "1", {})
+        super().__init__("decision-engine", "1")
 
-    def prepare(self, versions: object) -> "_FeaturesRequest":
+    def prepare(self, versions: object) -> _FeaturesRequest:
         return self
 
     def parse_response_header(self, frame: BytesIO) -> Any:

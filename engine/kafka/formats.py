@@ -5,7 +5,7 @@ A record is that byte, a header's length, the header in MessagePack, and a body 
 
 import struct
 from collections.abc import Callable
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import msgspec
 from msgspec import Struct
@@ -28,9 +28,6 @@ class Header(Struct):
     """The format in which this kind last changed. Up to format 2, all kinds shared one version."""
     upgrade: ClassVar[Callable[[memoryview], bytes] | None] = None
     """What turns the body of any older version into today's."""
-
-
-H = TypeVar("H", bound=Header)
 
 
 class OffersHeader(Header, array_like=True):
@@ -200,7 +197,7 @@ def pack(header: Header, *body: bytes | memoryview) -> bytes:
     return b"".join((_PREFIX.pack(header.VERSION, len(packed)), packed, *body))
 
 
-def unpack(kind: type[H], record: bytes) -> tuple[H, memoryview]:
+def unpack[H: Header](kind: type[H], record: bytes) -> tuple[H, memoryview]:
     check_version(record[0] if record else 0, kind.VERSION, f"a stored {kind.__name__} record")
     view, (version, length) = memoryview(record)[_PREFIX.size :], _PREFIX.unpack_from(record)
     body = (

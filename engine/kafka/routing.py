@@ -31,7 +31,7 @@ def correlations_of(messages: Sequence[Message]) -> list[bytes | None]:
     while len(correlations) < len(messages):
         try:
             correlations.extend(_correlation(own) if own else None for own in headers)
-        except (UnicodeDecodeError, SystemError):  # a header's name is not UTF-8; `headers` goes on after it
+        except UnicodeDecodeError, SystemError:  # a header's name is not UTF-8; `headers` goes on after it
             correlations.append(None)
     return [] if correlations.count(None) == len(messages) else correlations
 

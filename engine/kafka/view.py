@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, groupby
-from typing import Generic, TypeVar
 
 import msgspec
 from confluent_kafka import Message
@@ -24,10 +23,8 @@ CATALOGUE = _ACTIONS, _SETTINGS = Partition("actions"), Partition("settings")
 
 LEARNED = ("beliefs", "reach-caps", "models")
 
-M = TypeVar("M", Belief, ReachCap)
 
-
-class Latest(Generic[M]):
+class Latest[M: (Belief, ReachCap)]:
     """The latest message of each action in a compacted topic, decoded only when someone asks."""
 
     def __init__(self, kind: type[M]) -> None:

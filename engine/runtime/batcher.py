@@ -2,13 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
-class Batcher(Generic[T, R]):
+class Batcher[T, R]:
     """Hands `work` all the items that are waiting, with up to `most` batches under way. No timer delays it.
 
     `work` returns one result for each item. An item whose caller has given up is left out.
@@ -44,7 +40,7 @@ class Batcher(Generic[T, R]):
         self._running.remove(asyncio.current_task())
 
 
-def shared(work: Callable[[], Awaitable[R]]) -> Callable[[], Awaitable[R]]:
+def shared[R](work: Callable[[], Awaitable[R]]) -> Callable[[], Awaitable[R]]:
     """`work`, one run at a time. Each caller gets the result of a run that began after it asked."""
 
     async def for_all(callers: list[None]) -> list[R]:

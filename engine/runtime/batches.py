@@ -19,7 +19,7 @@ class Record(NamedTuple):
     value: bytes | None
 
     @classmethod
-    def of(cls, message: Message) -> "Record":
+    def of(cls, message: Message) -> Record:
         return cls(message.offset() or 0, message.timestamp()[1], message.key(), message.value())
 
 

@@ -3,14 +3,11 @@
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import ParamSpec, TypeVar
 
 from engine.kafka.cluster import THREADS, Cluster, Edge, Partition
 from engine.kafka.writer import Records, TransactionalWriter, Writer
 from engine.runtime.batches import Output
 
-P = ParamSpec("P")
-R = TypeVar("R")
 _DEADLINE_S = 25.0
 
 
@@ -53,7 +50,7 @@ class Connection:
     async def offset(self, partition: Partition, edge: Edge) -> int:
         return (await self.call(self.cluster.offsets, [partition], edge))[partition]
 
-    async def call(self, call: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    async def call[**P, R](self, call: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         self.steps += 1
         return await blocking(call, *args, **kwargs)
 
@@ -71,7 +68,7 @@ class Connection:
             await self.call(self.cluster.trim, *output.trim)
 
 
-async def blocking(call: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+async def blocking[**P, R](call: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     """Run a call off the event loop. librdkafka can overstay its own timeouts, so it may be abandoned."""
     async with asyncio.timeout(_DEADLINE_S):
         return await asyncio.get_running_loop().run_in_executor(THREADS, partial(call, *args, **kwargs))

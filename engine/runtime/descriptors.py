@@ -26,7 +26,7 @@ class Need(NamedTuple):
     least: int
 
     @classmethod
-    def of(cls, role: str, cluster: Cluster) -> "Need":
+    def of(cls, role: str, cluster: Cluster) -> Need:
         """For a worker that has all the partitions, as it does when the others are down."""
         # librdkafka has pipes for every broker, and sockets for the few that it talks to.
         client = 6 + 2 * cluster.brokers + min(cluster.brokers, 4)

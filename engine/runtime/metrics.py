@@ -3,7 +3,7 @@
 import collections
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar, get_args
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, multiprocess
 from prometheus_client.registry import REGISTRY
@@ -29,10 +29,8 @@ _EMPTY_REASONS = (
     "unknown_channel",
 )
 
-M = TypeVar("M", Counter, Gauge, Histogram)
 
-
-def from_zero(metric: M, labels: Iterable[str]) -> M:
+def from_zero[M: (Counter, Gauge, Histogram)](metric: M, labels: Iterable[str]) -> M:
     """Prometheus sees no increase in a series that begins with its first event, so an alert would miss that."""
     for label in labels:
         metric.labels(label)

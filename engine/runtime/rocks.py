@@ -53,7 +53,7 @@ class RocksStore:
 
     def write(self, writes: Writes, state: bytes) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)
-        deque(map(batch.put, writes.keys, writes.values), maxlen=0)
+        deque(map(batch.put, writes.keys, writes.values, strict=True), maxlen=0)
         number = self._db.latest_sequence_number()
         for time_ms, keys in writes.schedule():
             batch.put(_DUE.pack(_STATE, time_ms, number), keys.tobytes())

@@ -38,7 +38,7 @@ def _drawn(traits: Mapping[str, Trait], count: int, rng: np.random.Generator) ->
 def _column(trait: Trait, count: int, rng: np.random.Generator) -> Sequence[Scalar]:
     if isinstance(trait, Range):
         whole = isinstance(trait.low, int) and isinstance(trait.high, int)
-        numbers: list[Scalar] = (
+        numbers: Sequence[Scalar] = (
             rng.integers(int(trait.low), int(trait.high), count, endpoint=True).tolist()
             if whole
             else rng.uniform(trait.low, trait.high, count).tolist()

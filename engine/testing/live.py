@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import KafkaException
 
@@ -18,8 +18,6 @@ from engine.kafka import dead_letters, topics
 from engine.kafka.cluster import Cluster
 from engine.kafka.dead_letters import DeadLetter
 from engine.worker.local import LocalWorker
-
-T = TypeVar("T")
 
 _SMALL = {"partitions": 2, "journal_partitions": 2}
 
@@ -59,7 +57,7 @@ class LiveEngine(Client):
         except TimeoutError as error:
             raise TimeoutError(f"{error}\n{self.diagnosis()}") from None
 
-    def wait_for(self, condition: Callable[[], T], timeout: float | None = None) -> T:
+    def wait_for[T](self, condition: Callable[[], T], timeout: float | None = None) -> T:
         """Wait until `condition()` is true, and return it. For what `sync` cannot know, such as a window closing."""
         timeout_s = self.timeout if timeout is None else timeout
         patience = Patience(timeout_s)

@@ -29,7 +29,7 @@ def engine_settings() -> dict[str, object]:
 @pytest.fixture
 def live_engine(
     engine_broker: str, engine_settings: dict[str, object], tmp_path_factory: pytest.TempPathFactory
-) -> Iterator["LiveEngine"]:
+) -> Iterator[LiveEngine]:
     """A `Client` of this test's own running worker, on its own topics."""
     from engine.testing.live import LiveEngine
 
@@ -38,7 +38,7 @@ def live_engine(
 
 
 @pytest.fixture
-def engine_clock() -> "Clock":
+def engine_clock() -> Clock:
     """The clock of `local_engine`. It stands still until the test advances it."""
     from engine.testing.clock import Clock
 
@@ -46,7 +46,7 @@ def engine_clock() -> "Clock":
 
 
 @pytest.fixture
-def local_engine(engine_clock: "Clock", engine_settings: dict[str, object]) -> "Engine":
+def local_engine(engine_clock: Clock, engine_settings: dict[str, object]) -> Engine:
     """A seeded in-process `Engine` on `engine_clock`."""
     from engine.embedded import Engine
 

@@ -49,7 +49,7 @@ class Health:
                 await self._check_topics()
                 partitions = {CATALOGUE[0], *(status.partition for status in statuses or ())}
                 ends = await blocking(self._cluster.offsets, partitions, "stable")
-            except (KafkaException, TimeoutError):
+            except KafkaException, TimeoutError:
                 self._set_broker_up(False)
                 self._unchanged.clear()
                 continue

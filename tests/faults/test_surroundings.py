@@ -198,7 +198,7 @@ def test_a_control_batch_is_never_data_even_if_it_is_not_transactional():
         return bytes(built)
 
     transactional, control = 0x10, 0x20
-    log = b"".join(map(batch, range(6), [control, transactional, transactional | control] * 2))
+    log = b"".join(map(batch, range(6), [control, transactional, transactional | control] * 2, strict=False))
     for aborted_from in (0, 1):
         [fetch] = _WholeFetch(TP("topic", 0), MemoryRecords(log), [(7, aborted_from)], 0, None, None, True, 1)
         assert ([kept.base_offset for kept in fetch.batches], fetch.end) == ([4], 6)

@@ -65,5 +65,5 @@ def as_change(old: Action | None, new: Action) -> Action | ActionChange | None:
 def _is_change(value: bytes) -> bool:
     try:
         return "set" in spellings.fields_of(codec.unframed(value))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False

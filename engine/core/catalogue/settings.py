@@ -43,13 +43,13 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     ] = "none"
 
     @classmethod
-    def first(cls, given: Mapping[str, object]) -> "Settings":
+    def first(cls, given: Mapping[str, object]) -> Settings:
         """The settings of a new engine, which has no channels yet."""
         settings = cls().changed(given)
         contact_limits.check_channels(settings.contact_limit, None)
         return settings
 
-    def changed(self, changes: Mapping[str, object]) -> "Settings":
+    def changed(self, changes: Mapping[str, object]) -> Settings:
         """These settings with `changes` applied. Values may be text, as typed on a command line."""
         values: dict[str, Any] = msgspec.structs.asdict(self)
         for given, value in changes.items():

@@ -87,4 +87,5 @@ def examples_of(known: Rows, samples: Rows, entries: Rows) -> Rows:
     examples["value"] = np.where(examples["standing"] == POSITIVE, known["value"], NO_NUMBER)
     examples["predictors"][:, 0] = np.where(joined, known["decided"]["predictors"], NO_PREDICTORS)
     examples["predictors"][:, 1] = known["predictors"]
-    return examples.take(np.lexsort(examples["predictors"].T[::-1]))
+    ordered: Rows = examples.take(np.lexsort(examples["predictors"].T[::-1]))
+    return ordered

@@ -57,7 +57,7 @@ class Events(NamedTuple):
     predictors: dict[int, bytes]
 
     @classmethod
-    def joined(cls, parts: Sequence["Events"]) -> "Events":
+    def joined(cls, parts: Sequence[Events]) -> Events:
         if len(parts) == 1:
             return parts[0]
         rows = stacked([part.rows for part in parts], ROW)
@@ -67,12 +67,12 @@ class Events(NamedTuple):
     def size_bytes(self) -> int:
         return self.rows.nbytes + sum(map(len, self.predictors.values()))
 
-    def at(self, which: Ints | slice) -> "Events":
+    def at(self, which: Ints | slice) -> Events:
         rows = self.rows[which] if isinstance(which, slice) else self.rows.take(which)
         named = set(rows["predictors"].ravel().tolist()) & self.predictors.keys() if self.predictors else ()
         return Events(rows, {key: self.predictors[key] for key in named})
 
-    def portions(self) -> Iterator["Events"]:
+    def portions(self) -> Iterator[Events]:
         """Stretches that each fit in a record. Rows that share predictors must be neighbours."""
         keys = self.rows["predictors"].reshape(len(self.rows), -1)
         sizes, (distinct, first) = np.full(len(keys), self.rows.itemsize), np.unique(keys, return_index=True)

@@ -30,7 +30,7 @@ class Summary(msgspec.Struct, array_like=True, frozen=True):
     """The mean size of the latest predictors."""
 
     @classmethod
-    def of(cls, store: Store) -> "Summary":
+    def of(cls, store: Store) -> Summary:
         [value] = store.get([_SUMMARY])
         return msgspec.msgpack.decode(value, type=cls) if value else cls()
 

@@ -39,7 +39,7 @@ class Offers:
     def __len__(self) -> int:
         return len(self._fields)
 
-    def add(self, decisions: Sequence[Decision], now_ms: int) -> "Offers":
+    def add(self, decisions: Sequence[Decision], now_ms: int) -> Offers:
         slots = self._catalogue.slots
         for decision in decisions if self._catalogue.settings.control_share else _not_plain(decisions):
             if not (offers := decision.actions):

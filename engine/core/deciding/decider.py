@@ -124,7 +124,7 @@ class Decider:
             if snapshot.learn(by_channel[name], self._beliefs, self._caps):
                 self._channels[name] = _Channel(snapshot)
 
-    def _channel(self, name: str) -> "_Channel | None":
+    def _channel(self, name: str) -> _Channel | None:
         if name not in self.catalogue.channels:
             return None
         snapshot = Snapshot(self.catalogue, name, self._rng)

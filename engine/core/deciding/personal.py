@@ -48,7 +48,7 @@ class PersonalSampler:
         self._variances = (_BETA_WIDTH**2 * (1 / alpha + 1 / beta)).astype(np.float32)
         self.log_odds = logit(propensity)
 
-    def draws(self, customers: Sequence[Customer]) -> "PersonalDraws":
+    def draws(self, customers: Sequence[Customer]) -> PersonalDraws:
         cells = self.model.cells_of(customers)
         sums = summed(self._table, cells).take(self._places, axis=1)
         effects, slopes = levelled_off(sums[:, : len(self.columns)], self._ceilings)

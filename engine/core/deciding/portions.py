@@ -3,15 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
-from typing import TypeVar
 
 import numpy as np
 
 from engine.core.arrays import cut
 from engine.core.catalogue import Catalogue
 from engine.core.messages import CheckedRequest
-
-K = TypeVar("K")
 
 PORTION_BYTES = 3 << 20
 _DECISION_BYTES = 200
@@ -32,7 +29,7 @@ def portions(
     return cut(np.add(sizes, list(map(answers.__getitem__, shapes))), PORTION_BYTES)
 
 
-def by_route(requests: Sequence[CheckedRequest], route: Callable[[str], K]) -> dict[K, Sequence[int]]:
+def by_route[K](requests: Sequence[CheckedRequest], route: Callable[[str], K]) -> dict[K, Sequence[int]]:
     """The places of the requests, by where `route` sends their channel."""
     routes = {channel: route(channel) for channel in {request.channel for request in requests}}
     if len(only := set(routes.values())) == 1:
@@ -43,6 +40,6 @@ def by_route(requests: Sequence[CheckedRequest], route: Callable[[str], K]) -> d
     return dict(items)
 
 
-def picked(values: list[K], items: Sequence[int]) -> list[K]:
+def picked[K](values: list[K], items: Sequence[int]) -> list[K]:
     """The values at some ascending places."""
     return values if len(items) == len(values) else [values[item] for item in items]

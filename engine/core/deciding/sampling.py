@@ -28,12 +28,12 @@ class Draws(NamedTuple):
     columns: Ints
     values: Floats
 
-    def at(self, places: Ints | Mask) -> "Draws":
+    def at(self, places: Ints | Mask) -> Draws:
         if places.dtype == np.bool_:
             places = places.nonzero()[0]
         return Draws(self.rows[places], self.columns[places], self.values[places])
 
-    def joined(self, *others: "Draws") -> "Draws":
+    def joined(self, *others: Draws) -> Draws:
         parts = [part for part in (self, *others) if len(part.rows)] or [self]
         return parts[0] if len(parts) == 1 else Draws(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -85,7 +85,7 @@ class ThompsonSampler:
     def plain(self, rows: Ints, columns: Ints) -> Draws:
         return Draws(rows, columns, self.rng.beta(self.alpha[columns], self.beta[columns]))
 
-    def _bar_for(self, allowed: Mask, limits: Ints) -> "_Bar | None":
+    def _bar_for(self, allowed: Mask, limits: Ints) -> _Bar | None:
         """The bar that leaves about one request in `actions` unsettled; none if plain draws cost less."""
         self._rows_seen += len(allowed)
         if allowed.size < _WORTHWHILE_DRAWS or self._rows_seen < 2 * _PILOT_ROWS:
@@ -127,7 +127,7 @@ def best(rows: Ints, keys: Floats, limits: Ints, rng: np.random.Generator) -> In
         highest = np.full(len(limits), -np.inf)
         np.maximum.at(highest, rows, keys)
         leaders = rng.permutation((keys == highest[rows]).nonzero()[0])
-        winners = np.full(len(limits), -1)
+        winners: Ints = np.full(len(limits), -1)
         winners[rows[leaders]] = leaders
         return winners[winners >= 0]
     order = rng.permutation(len(keys))

@@ -67,7 +67,9 @@ class Snapshot:
         if known:
             columns = [self.columns[name] for name in known]
             actions = map(self._actions.__getitem__, columns)
-            learned = map(self._learned_of, actions, map(beliefs.get, known), map(caps.get, known))
+            learned = map(
+                self._learned_of, actions, map(beliefs.get, known), map(caps.get, known), strict=True
+            )
             self._learned[:, columns] = np.array(list(learned)).T
             self.sampler.changed(columns)
             if self.personal:

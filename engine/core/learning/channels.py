@@ -1,13 +1,9 @@
 """Sums over each channel's actions, so that many channels are worked on at once."""
 
-from typing import TypeVar
-
 import numpy as np
 from numpy.typing import NDArray
 
 from engine.core.arrays import Floats, Ints
-
-N = TypeVar("N", np.int64, np.float64)
 
 
 class Channels:
@@ -22,14 +18,14 @@ class Channels:
     def sum(self, by_action: Floats) -> Floats:
         return np.add.reduceat(by_action, self._starts, axis=-1)
 
-    def max(self, by_action: NDArray[N]) -> NDArray[N]:
+    def max[N: (np.int64, np.float64)](self, by_action: NDArray[N]) -> NDArray[N]:
         return np.maximum.reduceat(by_action, self._starts, axis=-1)
 
-    def most(self, by_action: NDArray[N]) -> NDArray[N]:
+    def most[N: (np.int64, np.float64)](self, by_action: NDArray[N]) -> NDArray[N]:
         """For each action, the largest value in its channel."""
         return self.spread(self.max(by_action))
 
-    def spread(self, by_channel: NDArray[N]) -> NDArray[N]:
+    def spread[N: (np.int64, np.float64)](self, by_channel: NDArray[N]) -> NDArray[N]:
         return by_channel.repeat(self._sizes, axis=-1)
 
     def total(self, by_action: Floats) -> Floats:

@@ -106,7 +106,7 @@ class Learner:
         low, high = intervals(new)
         columns = counts._asdict() | new._asdict() | {"positives": counts.positives, "low": low, "high": high}
         lists = {"action_id": names, "prior": priors} | {name: own.tolist() for name, own in columns.items()}
-        beliefs = list(map(Belief, *(lists[field] for field in Belief.__struct_fields__)))
+        beliefs = list(map(Belief, *(lists[field] for field in Belief.__struct_fields__), strict=True))
         self.beliefs.update(zip(names, beliefs, strict=True))
         return beliefs
 

@@ -32,7 +32,7 @@ class Ripeness(NamedTuple):
     settled: Mask
     """Whether the impressions can be trusted to have had all their responses."""
 
-    def given_prior(self, past: Past, own: Gamma, unanswered: Ints) -> "Ripeness":
+    def given_prior(self, past: Past, own: Gamma, unanswered: Ints) -> Ripeness:
         """Fewer trials where an action has little but its prior to go by, and its positives fall clearly short."""
         positives, trials = ((table * ~self.settled).sum(axis=0) for table in (past.positives, self.trials))
         prior = Gamma(own.positives + 0.5, own.trials + 1)

@@ -50,4 +50,5 @@ def _last_lump(past: Past, used: Mask, window_ms: Ints, now_ms: int) -> Mask:
     pause_ms = np.where(before_ms > 0, first_ms - before_ms, 100 * (now_ms - ends_ms[-1]) + _MOMENT_MS)
     longest_ms = np.maximum(np.minimum(pause_ms / 3, window_ms * BRIEF), _MOMENT_MS)
     starts = used & (pause_ms >= _MOMENT_MS) & (ends_ms[-1] - first_ms < longest_ms)
-    return np.logical_or.accumulate(starts, axis=0)
+    lump: Mask = np.logical_or.accumulate(starts, axis=0)
+    return lump

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -11,14 +11,12 @@ from engine.core.messages import foreign, limits, spellings
 from engine.core.messages.refusals import BadItem, Refusal, Refused
 from engine.errors import BadInput
 
-M = TypeVar("M", bound=msgspec.Struct)
-
 _FRAME_BYTES = 5
 """The Schema Registry frame: a zero byte and a schema id."""
 _INTEGER_IDS = range(1 - 10 ** (limits.ID_LENGTH - 1), 10**limits.ID_LENGTH)
 
 
-class Decoded(NamedTuple, Generic[M]):
+class Decoded[M: msgspec.Struct](NamedTuple):
     """The good messages of a batch, each one's place in it, and the refused rest."""
 
     messages: list[M]
@@ -26,7 +24,7 @@ class Decoded(NamedTuple, Generic[M]):
     refusals: list[Refusal]
 
 
-def decode(
+def decode[M: msgspec.Struct](
     kind: type[M], values: Sequence[bytes], max_bytes: int = limits.MESSAGE_BYTES, *, respell: bool = True
 ) -> Decoded[M]:
     """Decode each value on its own, so that a bad one harms no other."""
@@ -114,22 +112,22 @@ def _reader(kind: type[msgspec.Struct], ignored: tuple[str, ...] = ()) -> Callab
     return msgspec.json.Decoder(exact).decode
 
 
-def _unframing(kind: type[M], sample: bytes) -> Callable[[bytes], M]:
+def _unframing[M: msgspec.Struct](kind: type[M], sample: bytes) -> Callable[[bytes], M]:
     """Also takes frames, and the producer's own fields that the sample has, since its batch is likely to be alike."""
     try:
         read = _reader(kind, spellings.foreign(spellings.fields_of(unframed(sample)), kind.__struct_fields__))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         read = _reader(kind)
     return lambda value: read(unframed(value))
 
 
-def _respelling(kind: type[M], _: bytes) -> Callable[[bytes], M]:
+def _respelling[M: msgspec.Struct](kind: type[M], _: bytes) -> Callable[[bytes], M]:
     read = msgspec.json.Decoder(kind).decode
 
     def read_respelled(value: bytes) -> M:
         try:
             fields = spellings.fields_of(value := unframed(value))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return read(value)  # which names the first fault
         return read(encode(fields) if spellings.respell(fields, kind.__struct_fields__) else value)
 

@@ -33,7 +33,7 @@ def wrapper_of(value: bytes) -> str | None:
     """What a JSON object is, if it is a known envelope around a message."""
     try:
         names = fields_of(value).keys()
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return next((f"the message is {what}" for marks, what in _WRAPPERS if marks <= names), None)
 

@@ -52,7 +52,7 @@ def refusal_decision(value: bytes, refusal: Refusal, now_ms: int) -> Decision | 
     """The empty decision that tells a bad request's caller why, if its `request_id` can be read."""
     try:
         remains = _read_remains(codec.unframed(value))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     if not (request_id := _readable_id(remains.request_id)):
         return None

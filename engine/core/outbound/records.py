@@ -44,7 +44,7 @@ class Use(Struct, array_like=True):
         used = self.total if budget.period is None else self._in_period(duration_ms(budget.period), now_ms)
         return budget.max - used
 
-    def after(self, offers: int, budget: Budget | None, now_ms: int) -> "Use":
+    def after(self, offers: int, budget: Budget | None, now_ms: int) -> Use:
         own = (duration_ms(budget.period),) if budget and budget.period else ()
         by_period = {ms: self._in_period(ms, now_ms) + offers for ms in (*_USUAL_PERIODS_MS, *own)}
         return Use(self.total + offers, now_ms, by_period)

@@ -156,7 +156,7 @@ class App(faust.App):  # type: ignore[misc]
     async def crash(self, reason: BaseException) -> None:
         self.loop.call_soon_threadsafe(self._fail, reason)
 
-    async def _drop_lost_runners(self, app: "App", assigned: set[TP], **signal: Any) -> None:
+    async def _drop_lost_runners(self, app: App, assigned: set[TP], **signal: Any) -> None:
         for tp in self.runners.keys() - assigned:
             del self.runners[tp]
             self._running.pop(tp).cancel()

@@ -16,16 +16,16 @@ class RequestBatch(NamedTuple):
     arrivals_ms: list[int]
 
     @classmethod
-    def checked(cls, values: list[bytes], now_ms: int) -> "RequestBatch":
+    def checked(cls, values: list[bytes], now_ms: int) -> RequestBatch:
         return cls(values, checked_requests(values, now_ms), [now_ms] * len(values))
 
     @classmethod
-    def joined(cls, batches: Sequence["RequestBatch"]) -> "RequestBatch":
+    def joined(cls, batches: Sequence[RequestBatch]) -> RequestBatch:
         if len(batches) == 1:
             return batches[0]
         return cls(*(list(chain.from_iterable(column)) for column in zip(*batches, strict=True)))
 
-    def at(self, items: Sequence[int]) -> "RequestBatch":
+    def at(self, items: Sequence[int]) -> RequestBatch:
         return RequestBatch(
             picked(self.values, items), picked(self.requests, items), picked(self.arrivals_ms, items)
         )
@@ -34,7 +34,7 @@ class RequestBatch(NamedTuple):
         """About the most that the decisions could add to the requests' own size."""
         return sum(catalogue.answer_sizes(r.channel).of(r.limit, r.explain) for r in self.requests)
 
-    def portions(self, catalogue: Catalogue) -> list["RequestBatch"]:
+    def portions(self, catalogue: Catalogue) -> list[RequestBatch]:
         if len(self.values) == 1:
             return [self]
         cuts = portions(self.requests, list(map(len, self.values)), catalogue)

@@ -1,7 +1,7 @@
 """A call's query, and its body cut into messages. The core checks those as it does the ones from Kafka."""
 
 import asyncio
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
@@ -10,8 +10,6 @@ from engine.core.messages.limits import NESTING
 from engine.web.http import limits
 from engine.web.http.capacity import Capacity
 from engine.web.http.problems import Problem
-
-Q = TypeVar("Q")
 
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _ARRIVING = Capacity("still sending their bodies")
@@ -43,7 +41,7 @@ async def read_body(request: web.BaseRequest) -> Body:
     return Body(list(map(bytes, items)), True, len(body))
 
 
-def query_of(request: web.BaseRequest, kind: type[Q]) -> Q:
+def query_of[Q](request: web.BaseRequest, kind: type[Q]) -> Q:
     query = dict(request.query)
     if len(query) < len(request.query):
         raise Problem("invalid", "the query gives a name twice")
@@ -62,7 +60,7 @@ async def _bytes_of(request: web.BaseRequest) -> bytes:
             return await _gathered(request)
     except TimeoutError:
         raise Problem("slow_body", f"the body did not arrive within {limits.BODY_S} s") from None
-    except (web.RequestPayloadError, ConnectionError):
+    except web.RequestPayloadError, ConnectionError:
         raise Problem("bad_request", "the body was cut short or badly framed") from None
 
 

@@ -42,19 +42,19 @@ class Connections(web.Server):
         self._calls: dict[_Connection, web.BaseRequest] = {}
         self._unsent: dict[_Connection, int] = {}
 
-    def __call__(self) -> "_Connection":
+    def __call__(self) -> _Connection:
         return _Connection(self)
 
-    def opened(self, connection: "_Connection") -> None:
+    def opened(self, connection: _Connection) -> None:
         self._open[connection] = None
         if len(self._open) > self._most:
             self.drop(next(other for other in self._open if not self._at_work(other)), "idle")
 
-    def closed(self, connection: "_Connection") -> None:
+    def closed(self, connection: _Connection) -> None:
         self._open.pop(connection, None)
         self.unblocked(connection)
 
-    def blocked(self, connection: "_Connection", size: int) -> None:
+    def blocked(self, connection: _Connection, size: int) -> None:
         """The system has taken all that it will of an answer of `size` bytes. All of it is held until it is sent."""
         excess = sum(self._unsent.values()) + size - limits.UNSENT_BYTES
         while excess > 0 and self._unsent:
@@ -63,15 +63,15 @@ class Connections(web.Server):
             self.drop(oldest, "unread")
         self._unsent[connection] = size
 
-    def unblocked(self, connection: "_Connection") -> None:
+    def unblocked(self, connection: _Connection) -> None:
         self._unsent.pop(connection, None)
 
-    def drop(self, connection: "_Connection", reason: str) -> None:
+    def drop(self, connection: _Connection, reason: str) -> None:
         self.closed(connection)
         connection.wire.abort()  # closing would wait for the caller to read
         _DROPPED.labels(reason).inc()
 
-    def _at_work(self, connection: "_Connection") -> bool:
+    def _at_work(self, connection: _Connection) -> bool:
         """Whether the caller waits for the server, and not the server for the caller."""
         call = self._calls.get(connection)
         return call is not None and call.content.is_eof()

@@ -6,8 +6,6 @@ Each action's ceiling and centre are learned. Under a high ceiling this is the p
 can be steep at the edge of the action's audience, and still give about one rate to everyone inside it.
 """
 
-from typing import TypeVar
-
 import numpy as np
 
 from engine.core.arrays import Floats, Ints, Singles
@@ -19,10 +17,8 @@ _CENTRE_SHARE = 0.75
 PRIOR_VARIANCES = np.array([1.0, 0.2, 1.0])
 """Of the centre, of the log of the ceiling, and of the log of a factor on the sum."""
 
-Numbers = TypeVar("Numbers", Floats, Singles)
 
-
-def levelled_off(sums: Numbers, ceilings: Numbers) -> tuple[Numbers, Numbers]:
+def levelled_off[Numbers: (Floats, Singles)](sums: Numbers, ceilings: Numbers) -> tuple[Numbers, Numbers]:
     """The effects, and their slopes by the sums."""
     shares = np.tanh(sums / ceilings)
     return ceilings * shares, 1 - shares * shares

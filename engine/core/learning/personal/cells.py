@@ -28,7 +28,7 @@ class Cells:
         """Where each attribute's cells begin, and then their number."""
 
     @classmethod
-    def joined(cls, firsts: dict[str, Keys]) -> "Cells":
+    def joined(cls, firsts: dict[str, Keys]) -> Cells:
         return cls(list(firsts), np.concatenate(list(firsts.values()) or [np.empty(0, np.int32)]))
 
     def __len__(self) -> int:
@@ -37,14 +37,14 @@ class Cells:
     def span(self, attribute: int) -> slice:
         return slice(*self.starts[attribute : attribute + 2].tolist())
 
-    def alone(self, attribute: int) -> "Cells":
+    def alone(self, attribute: int) -> Cells:
         return Cells([self.names[attribute]], self.firsts[self.span(attribute)])
 
     def dump(self) -> Arrays:
         return {"names": np.frombuffer(msgspec.msgpack.encode(self.names), np.uint8), "firsts": self.firsts}
 
     @classmethod
-    def load(cls, arrays: Arrays) -> "Cells":
+    def load(cls, arrays: Arrays) -> Cells:
         return cls(msgspec.msgpack.decode(arrays["names"].tobytes()), arrays["firsts"])
 
     def of(self, keys: Keys) -> Ints:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.core.arrays import Floats, Ints, Mask, sums_by
+from engine.core.arrays import Floats, Ints, Mask, Singles, sums_by
 from engine.core.learning.personal.regression import Regression
 from engine.core.learning.prior import normalised
 
@@ -57,10 +57,10 @@ def changes_in(
 ) -> Changes:
     """`tastes` is what the last model adds to each example's log-odds."""
     slopes, curvatures = (own * counted for own in regression.derivatives())
-    shape = stretches.max() + 1, len(regression.levels)
+    shape = int(stretches.max()) + 1, len(regression.levels)
     places = stretches * shape[1] + regression.actions
 
-    def since(by_example: Floats) -> Floats:
+    def since(by_example: Floats | Singles) -> Floats:
         return np.cumsum(sums_by(places, by_example, shape[0] * shape[1]).reshape(shape)[::-1], axis=0)[::-1]
 
     pulls = np.stack([since(slopes), since(slopes * tastes)], axis=-1)[..., None]

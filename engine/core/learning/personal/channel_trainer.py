@@ -72,7 +72,7 @@ class ChannelTrainer:
                 cells = model.cells_at(sample.keys_at(model.cells.names, new))
                 lifts = model.lifts(cells, examples["slot"][added].astype(np.int64)).tolist()
                 sample.rows["predicted"][new] = list(
-                    map(earlier.get, examples["id"][added, 0].tolist(), lifts)
+                    map(earlier.get, examples["id"][added, 0].tolist(), lifts, strict=True)
                 )
         sample.take_back(rows[retracted[~found]])
         sample.thin(most_keys, self._rng())

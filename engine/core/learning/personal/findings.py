@@ -80,7 +80,7 @@ def _level(firsts: list[int], cell: int, sample: Sample, name: str) -> str:
         return {OTHER_TEXT: "(other)", MISSING: "(missing)"}.get(first) or sample.labels.get(first, "(other)")
     keys = sample.keys[name]
     keys = keys[(keys >= first) & (keys < firsts[cell + 1])]
-    low, high = (f"{number_of(key):.5g}" for key in (keys.min(), keys.max()))
+    low, high = (f"{number_of(int(key)):.5g}" for key in (keys.min(), keys.max()))
     if low == high:
         return {"0": "false", "1": "true"}.get(low, low) if name in sample.booleans else low
     # The extremes may be one customer's, so the outer ranges are open.

@@ -53,7 +53,7 @@ class Fit(NamedTuple):
         return self.model.dump() | {field: getattr(self, field) for field in self._fields[1:]}
 
     @classmethod
-    def load(cls, arrays: Arrays) -> "Fit":
+    def load(cls, arrays: Arrays) -> Fit:
         return cls(Model.load(arrays), *(arrays[field] for field in cls._fields[1:]))
 
 
@@ -96,7 +96,9 @@ class Fitting:
     def _attribute_term(self, cells: Cells, number: int, found: CellNumbers) -> Term:
         name, firsts = cells.names[number], cells.firsts[cells.span(number)]
         shares = self._shares(found, len(firsts))
-        term = Term.empty(found, shares, shapes_for(shares, np.sum(firsts < OTHER_TEXT)), len(self._slots))
+        term = Term.empty(
+            found, shares, shapes_for(shares, int(np.sum(firsts < OTHER_TEXT))), len(self._slots)
+        )
         if self._last and name in (old := self._last.model.cells).names:
             number = old.names.index(name)
             self._resume(

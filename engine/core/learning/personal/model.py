@@ -53,7 +53,7 @@ class Model:
     shown: Rows
 
     def columns_of(self, slots: Ints) -> Ints:
-        columns = np.full(max(slots.max(initial=0), self.slots.max()) + 1, len(self.slots))
+        columns: Ints = np.full(max(slots.max(initial=0), self.slots.max()) + 1, len(self.slots))
         columns[self.slots] = np.arange(len(self.slots))
         return columns[slots]
 
@@ -77,7 +77,7 @@ class Model:
         return self.cells.dump() | own | {field: own[field].astype(np.float16) for field in _HALVED}
 
     @classmethod
-    def load(cls, arrays: Arrays) -> "Model":
+    def load(cls, arrays: Arrays) -> Model:
         own = {field: arrays[field] for field in cls.__dataclass_fields__ if field != "cells"}
         own.update({field: own[field].astype(np.float32) for field in _HALVED})
         return cls(Cells.load(arrays), **own)

@@ -12,7 +12,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.special import expit
 
-from engine.core.arrays import Floats, Ints, Mask, sums_by
+from engine.core.arrays import Floats, Ints, Mask, Singles, sums_by
 from engine.core.learning.personal.ceiling import PRIOR_VARIANCES, Effects
 from engine.core.learning.personal.cells import CellNumbers
 from engine.core.learning.personal.tables import USUAL, Table
@@ -35,7 +35,7 @@ class Term:
     """Or else it is of the time or the position."""
 
     @classmethod
-    def empty(cls, cells: CellNumbers, shares: Floats, shapes: Floats, actions: int) -> "Term":
+    def empty(cls, cells: CellNumbers, shares: Floats, shapes: Floats, actions: int) -> Term:
         return cls(cells, shares, Table(shapes, shares, 1), Table(shapes, shares, actions + 1))
 
     @property
@@ -65,13 +65,13 @@ class Regression:
             self.relevel()
         return self.effects.values.astype(np.float64)
 
-    def derivatives(self) -> tuple[Floats, Floats]:
+    def derivatives(self) -> tuple[Singles, Singles]:
         """Of each example's log likelihood by its log-odds: the first, and minus the second."""
         chances = expit(self._baselines + self.effects.values)
         weighted = self.weights * chances
         return self.weights * self.won - weighted, weighted * (1 - chances)
 
-    def by_cell(self, cells: CellNumbers, width: int, derivatives: tuple[Floats, Floats]) -> list[Floats]:
+    def by_cell(self, cells: CellNumbers, width: int, derivatives: tuple[Singles, Singles]) -> list[Floats]:
         """The sums of each of the derivatives, action by cell."""
         return self._summed(self._places(cells, width), width, derivatives)
 
@@ -108,10 +108,10 @@ class Regression:
         if width == 1:
             return 0.0
         places = self._places(term.cells, width)
-        slopes, weights = self.derivatives()
+        first, second = self.derivatives()
         if term.of_customer:
-            slopes, weights = slopes * self.effects.slopes, weights * self.effects.slopes**2
-        slopes, weights = self._summed(places, width, (slopes, weights))
+            first, second = first * self.effects.slopes, second * self.effects.slopes**2
+        slopes, weights = self._summed(places, width, (first, second))
         totals = weights.sum(axis=1, keepdims=True)
         shares = weights / (totals + 1e-9)
 
@@ -155,7 +155,7 @@ class Regression:
         self.levels = self.levels + step
         return step
 
-    def _summed(self, places: Ints, width: int, derivatives: tuple[Floats, Floats]) -> list[Floats]:
+    def _summed(self, places: Ints, width: int, derivatives: tuple[Singles, Singles]) -> list[Floats]:
         return [sums_by(places, own, len(self.levels) * width).reshape(-1, width) for own in derivatives]
 
     def _places(self, cells: CellNumbers, width: int) -> Ints:

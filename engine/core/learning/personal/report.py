@@ -74,7 +74,7 @@ def _report(channel: str, findings: Findings, catalogue: Catalogue) -> ChannelPr
         for attribute in summary.attributes:
             columns = (table[start : start + len(attribute.levels)].T.tolist() for table in tables)
             levels = {
-                name: list(map(Level, attribute.levels, *own))
+                name: list(map(Level, attribute.levels, *own, strict=True))
                 for name, *own in zip(names, *columns, strict=False)
             }
             attributes[attribute.name] = Predictor(attribute.importance, attribute.auc, levels)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from engine.core.arrays import Floats, Ints
+from engine.core.arrays import Floats, Ints, Singles
 from engine.core.learning.personal.cells import CellNumbers, Cells, firsts_for
 from engine.core.learning.personal.regression import Regression
 from engine.core.learning.personal.sample import Sample
@@ -46,7 +46,7 @@ def _follows_the_clock(cells: Ints, ages: Floats) -> bool:
     return bool(explained > _CLOCK_SHARE * (ages @ ages) + 1e-9)
 
 
-def _promise(cells: CellNumbers, regression: Regression, derivatives: tuple[Floats, Floats]) -> float:
+def _promise(cells: CellNumbers, regression: Regression, derivatives: tuple[Singles, Singles]) -> float:
     """About the log of the evidence for an effect: one that all actions share, or some actions' own."""
     width = int(cells.max()) + 1
     slopes, weights = regression.by_cell(cells, width, derivatives)

@@ -39,7 +39,9 @@ def segments_for(
     if wanted < _FEWEST or np.count_nonzero(tastes) < 2:
         return None
     # A customer is a point whose coordinates are the shapes' values in their cells.
-    coordinates = block_diag(*map(_scaled, terms, np.sqrt(tastes / tastes.max()))).astype(np.float32)
+    coordinates = block_diag(*map(_scaled, terms, np.sqrt(tastes / tastes.max()), strict=True)).astype(
+        np.float32
+    )
     points = summed(coordinates, cells)
     centres = _centres(points, before)
     centres = np.vstack([centres, points[rng.integers(len(points), size=max(wanted - len(centres), 0))]])
