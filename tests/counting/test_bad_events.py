@@ -69,7 +69,7 @@ def between_good_ones(message):
         (event(1, outcome="positive", time="0001-01-01T00:00:00Z"), "bad_time", "1973"),
         (event(1, outcome="positive", time="2027-01-01T10:00:00"), "invalid", "timezone"),
         pytest.param(event(1, outcome="positive", extra="x" * 10**6), "too_large", "1,000,000", id="large"),
-        pytest.param(b'{"extra":' + b"[" * 10**5, "too_deep", "nested", id="deep"),
+        pytest.param(b'{"extra":' + b"[" * 900_000, "too_deep", "nested", id="deep"),
     ],
 )
 def test_a_bad_event_is_refused_by_its_cause(message, reason, named):

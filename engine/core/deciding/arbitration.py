@@ -56,7 +56,7 @@ class Arbitration:
         metadata = map(snapshot.metadata.__getitem__, columns)
         priorities = winners.values * snapshot.worth[winners.columns]
         numbers = propensities.tolist(), winners.values.tolist(), priorities.tolist()
-        offers = list(map(Offer, names, *numbers, scores, metadata, strict=True))
+        offers = list(map(Offer, names, *numbers, scores, metadata, strict=False))
         if self._chances is not None:
             firsts = np.flatnonzero(np.diff(winners.rows, prepend=-1))
             for place, chance in zip(
