@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from web_site import event, request
 
 from engine.kafka.writer import Records
+from engine.status import status
 
 QUIET = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
@@ -75,7 +76,10 @@ def test_figures_follow_the_engine(browser, site):
         expect(page.locator("#traffic .band").first).to_be_visible()
         expect(page.locator("#figures")).to_contain_text("No groups")
         expect(page.locator(".facts div", has_text="not_json").locator("dd")).to_have_text("3")
-        expect(page.locator("#verdict")).to_have_text("Healthy")
+        # Other tests on this worker may have sent attributes, of which `status` warns.
+        warned = status(site).warnings
+        assert {warning.code for warning in warned} <= {"no_predictors"}
+        expect(page.locator("#verdict")).to_have_text("Warning" if warned else "Healthy")
 
         page.context.set_offline(True)
         expect(page.get_by_role("alert")).to_contain_text("does not answer")

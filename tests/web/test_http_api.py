@@ -113,6 +113,8 @@ def test_events_are_in_kafka_when_they_are_acknowledged(site):
         ("decide", "decide", {"limt": 2}, 422),
         ("decide", "decide", {"time": 1_700_000_000}, 422),
         ("decide", "decide", {"metadata": json.loads("[" * 40 + "]" * 40)}, 400),
+        ("decide", "decide", {"metadata": json.loads("[" * 5_000 + "]" * 5_000)}, 400),
+        ("actions", "put_actions", {"metadata": json.loads('{"a":' + "[" * 1_500 + "]" * 1_500 + "}")}, 400),
         ("decide", "decide", {"metadata": "x" * 1_000_000}, 413),
         ("impressions", "record_impressions", {"action_id": "never-put"}, 422),
         ("responses", "record_responses", {"outcome": "maybe"}, 422),
@@ -140,7 +142,7 @@ def test_a_bad_item_refuses_the_list_as_python_does(site, path, method, fault, s
 
 @pytest.mark.parametrize("path", ["decide", "impressions", "responses", "actions"])
 def test_unreadable_and_oversized_bodies_name_their_cause(site, path):
-    deep = b"[" * 200_000 + b"]" * 200_000
+    deep = b"[" * 2_000_000 + b"]" * 2_000_000
     for body, status, reason in [
         (b"", 400, "not_json"),
         (b"[{]", 400, "not_json"),
@@ -148,7 +150,6 @@ def test_unreadable_and_oversized_bodies_name_their_cause(site, path):
         (b"7", 422, "invalid"),
         (b"[null]", 422, "invalid"),
         (deep, 400, "too_deep"),
-        (b'{"metadata":%b}' % deep[190_000:-190_000], 400, "too_deep"),
         ([{}] * (limits.ITEMS + 1), 413, "too_large"),
         (b" " * (limits.BODY_BYTES + 1), 413, "too_large"),
         (iter([b" " * limits.BODY_BYTES, b"[]"]), 413, "too_large"),

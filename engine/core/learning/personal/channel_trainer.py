@@ -41,6 +41,7 @@ class ChannelTrainer:
         self.forgets_ms = NEVER
         self._waiting: list[tuple[Events, int]] = []
         self._fit: Fit | None = None
+        self._state: State = "learning"
         self._fitted = np.zeros(2, np.int64)
 
     def add(self, examples: Events, arrival_ms: int) -> None:
@@ -90,22 +91,29 @@ class ChannelTrainer:
             self._predict_held_out(weights)
         fitted = Fitting(sample, weights, self._fit, self._rng()).run()
         self._fit = fit = fitted[0] if fitted else None
-        state: State = "learning"
-        if fit and fit.evidence > _EVIDENCE:
-            state = "worse" if checks.worse_than_none(sample) else "in_use"
+        self._state = state = self._judged(fit) if fit else "learning"
         model = fit.model if fit and state == "in_use" else None
         return Trained(self.channel, model, findings_of(state, sample, fitted, now_ms))
 
     def dump(self) -> dict[str, Arrays]:
         """Waiting examples must have been taken in."""
         own = {"news": self.news, "fitted": self._fitted, "forgets_ms": np.array(self.forgets_ms)}
+        own["state"] = np.array(self._state)
         return {"own": own, "sample": self.sample.dump(), "fit": self._fit.dump() if self._fit else {}}
 
     def load(self, parts: dict[str, Arrays]) -> None:
         own = parts["own"]
         self.news, self._fitted, self.forgets_ms = own["news"], own["fitted"], int(own["forgets_ms"])
+        self._state = own["state"].item()
         self.sample.load(parts["sample"])
         self._fit = Fit.load(parts["fit"]) if parts.get("fit") else None
+
+    def _judged(self, fit: Fit) -> State:
+        """A fit's own evidence is lost just after a change, and understated when an effect is all or nothing."""
+        verdict, evident = checks.against_none(self.sample), fit.evidence > _EVIDENCE
+        if verdict == "worse":
+            return "worse" if evident or self._state != "learning" else "learning"
+        return "in_use" if evident or verdict == "better" else "learning"
 
     def _predict_held_out(self, weights: Floats) -> None:
         """A history that came all at once had no model to test. So fit one without a part of it, and test that."""

@@ -1,5 +1,7 @@
 """How well the model predicted outcomes that it had not yet learned from."""
 
+from typing import Literal
+
 import numpy as np
 
 from engine.core.arrays import Floats, Ints, Mask, Rows
@@ -20,8 +22,8 @@ _SLIGHT = 0.01
 loses a little."""
 
 
-def worse_than_none(sample: Sample) -> bool:
-    """Whether the positives since some recent time were clearly likelier had every customer the same rate.
+def against_none(sample: Sample) -> Literal["worse", "unclear", "better"]:
+    """How likely the positives since some recent time were, against the same rate for every customer.
 
     Each action's rate in each stretch is free in both accounts. Given their number, positives fall on the examples in
     proportion to their lifts, or evenly.
@@ -29,12 +31,14 @@ def worse_than_none(sample: Sample) -> bool:
     rows, known = sample.rows, ~np.isnan(sample.rows["predicted"])
     times_ms = np.sort(rows["time_ms"][known & rows["positive"]])
     if not len(times_ms):
-        return False
+        return "unclear"
     since_ms = times_ms[-min(len(times_ms), max(int(_FRESH_SHARE * len(times_ms)), _FRESH_POSITIVES))]
     fresh = np.flatnonzero(known & (rows["time_ms"] >= since_ms))
     fresh = fresh[np.argsort(-rows["time_ms"][fresh], kind="stable")]
     gains = (sample.counts()[fresh] * np.log(_relative_lifts(sample, fresh) + 1e-9))[rows["positive"][fresh]]
-    return bool((np.cumsum(gains + _SLIGHT) < -_CLEARLY * np.sqrt(np.cumsum(gains**2))).any())
+    if (np.cumsum(gains + _SLIGHT) < -_CLEARLY * np.sqrt(np.cumsum(gains**2))).any():
+        return "worse"
+    return "better" if (gains - _SLIGHT).sum() > _CLEARLY * np.sqrt(gains @ gains) else "unclear"
 
 
 def by_action(sample: Sample) -> Rows:
