@@ -87,12 +87,13 @@ class TrainerAgent(Agent):
 
     def _train(self) -> Iterator[Output]:
         trainer, started, trained = self._trainer, time.monotonic(), False
+        predictors = self.context.catalogue.settings.predictors  # it may change while an output is committed
         for result in trainer.train(self._now_ms, any_news=started >= self._refit_at):
             yield self._output(self._published, models.records(result))
             trained = self._unsaved = True
         if trained:
             self._refit_at = started + max(_REFIT_S, (time.monotonic() - started) / _REFIT_SHARE)
-        self._state.predictors = predictors = self.context.catalogue.settings.predictors
+        self._state.predictors = predictors
         training = Training(self._state.position, predictors)
         # Without traffic the log's time stands still. This clock only says when it is worth asking the broker's.
         asks_time = self._now_ms <= trainer.next_due_ms() < now_ms()

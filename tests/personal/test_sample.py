@@ -13,7 +13,9 @@ from engine.core.counting import ledger
 from engine.core.counting.intake import read_events
 from engine.core.learning.personal import trainer as trainer_module
 from engine.core.learning.personal.cells import Cells, firsts_for
+from engine.core.learning.personal.checks import against_none
 from engine.core.learning.personal.model import Model
+from engine.core.learning.personal.sample import ROW, Sample
 from engine.core.learning.personal.trainer import Trainer
 from engine.core.learning.personal.values import MISSING, OTHER_TEXT, flattened, keys_of, number_of
 from engine.core.messages import codec
@@ -207,3 +209,13 @@ def test_a_trainer_that_was_saved_goes_on_as_if_it_had_not_been():
         return model.lifts(model.cells_of([{"taste": f"t{n}", "x": 0} for n in range(3)]), np.zeros(3, int))
 
     assert run(True) == pytest.approx(run(False), rel=0.05)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_order_of_examples_does_not_change_the_verdict_on_a_model(order):
+    sample, lifts = Sample(), np.linspace(0.3, 1.7, 4_000)[::order]
+    sample.rows = np.zeros(len(lifts), ROW)
+    sample.rows["chance"], sample.rows["positive"] = 1, np.random.default_rng(0).random(4_000) < 0.1 * lifts
+    for predicted, verdict in ((lifts, "better"), (lifts[::-1], "worse"), (1, "unclear")):
+        sample.rows["predicted"] = predicted
+        assert against_none(sample) == verdict

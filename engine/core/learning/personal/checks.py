@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from engine.core.arrays import Floats, Ints, Mask, Rows
+from engine.core.arrays import Floats, Ints, Mask, Rows, sums_by
 from engine.core.learning.personal.sample import Sample
 
 CHECK = np.dtype(
@@ -34,9 +34,13 @@ def against_none(sample: Sample) -> Literal["worse", "unclear", "better"]:
         return "unclear"
     since_ms = times_ms[-min(len(times_ms), max(int(_FRESH_SHARE * len(times_ms)), _FRESH_POSITIVES))]
     fresh = np.flatnonzero(known & (rows["time_ms"] >= since_ms))
-    fresh = fresh[np.argsort(-rows["time_ms"][fresh], kind="stable")]
-    gains = (sample.counts()[fresh] * np.log(_relative_lifts(sample, fresh) + 1e-9))[rows["positive"][fresh]]
-    if (np.cumsum(gains + _SLIGHT) < -_CLEARLY * np.sqrt(np.cumsum(gains**2))).any():
+    won = rows["positive"][fresh]
+    gains = (sample.counts()[fresh] * np.log(_relative_lifts(sample, fresh) + 1e-9))[won]
+    # Only whole stretches can be judged: within one, rows may be sorted by an attribute.
+    sums, squares = (
+        sums_by(sample.stretches()[fresh[won]], own)[::-1].cumsum() for own in (gains + _SLIGHT, gains**2)
+    )
+    if (sums < -_CLEARLY * np.sqrt(squares)).any():
         return "worse"
     return "better" if (gains - _SLIGHT).sum() > _CLEARLY * np.sqrt(gains @ gains) else "unclear"
 
