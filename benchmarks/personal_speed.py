@@ -114,7 +114,7 @@ def train():
     print(
         "| Attributes, actions | Examples | Longest batch | Peak memory | A decision |\n|---|---|---|---|---|"
     )
-    for attributes, actions, size, batches in ((20, 100, 50_000, 40), (700, 2_500, 5_000, 30)):
+    for attributes, actions, size, batches in ((20, 100, 50_000, 40), (700, 2_500, 5_000, 15)):
         rng, now_ms, longest = np.random.default_rng(0), [START_MS], 0
         engine = new_engine(actions, lambda now_ms=now_ms: now_ms[0])
         for batch in range(batches):

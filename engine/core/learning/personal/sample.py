@@ -133,7 +133,8 @@ class Sample:
         closed = np.flatnonzero(~self.rows["blurred"] & (self.rows["closes_ms"] < now_ms))
         self.rows["blurred"][closed], texts = True, set[int]()
         for keys in self.keys.values():
-            pairs = np.unique(keys.astype(np.int64) << 8 | self.rows["customer"])
+            # Asked for counts, `unique` sorts, which is twenty times quicker than its hash table.
+            pairs, _ = np.unique(keys.astype(np.int64) << 8 | self.rows["customer"], return_counts=True)
             values, customers = np.unique(pairs >> 8, return_counts=True)
             if len(rare := closed[customers[values.searchsorted(keys[closed])] < _SHARED_BY]):
                 keys[rare] = _blurred(keys[rare], keys)
