@@ -105,12 +105,17 @@ def _print_action(report: ChannelPredictors, action: str) -> None:
 
 
 def _likes(report: ChannelPredictors, action: str) -> str:
-    best: list[tuple[str, Level]] = [
-        (name, max(levels, key=lambda level: level.lift))
+    """Each attribute's level that adds the most positives, so that a tiny level with a large lift does not lead."""
+
+    def added(level: Level) -> float:
+        return level.positives * (1 - 1 / level.lift)
+
+    best = [
+        (name, max(levels, key=added))
         for name, predictor in report.attributes.items()
         if (levels := predictor.actions.get(action))
     ]
-    best = sorted((own for own in best if own[1].lift >= _LEAST_LIFT), key=lambda own: -own[1].lift)
+    best = sorted((own for own in best if own[1].lift >= _LEAST_LIFT), key=lambda own: -added(own[1]))
     return ", ".join(f"{name} {level.level} ({level.lift:.1f})" for name, level in best[:_LIKES]) or "-"
 
 
