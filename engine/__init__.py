@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from engine.client import Client
-    from engine.core.messages import Action, Belief, Decision, Impression, Offer, ReachCap, Request, Response
+    from engine.core.messages import (
+        Action,
+        Belief,
+        Decision,
+        Impression,
+        Offer,
+        Product,
+        ReachCap,
+        Request,
+        Response,
+        Suppression,
+    )
     from engine.embedded import Engine
 
 __all__ = [
@@ -16,9 +27,11 @@ __all__ = [
     "Engine",
     "Impression",
     "Offer",
+    "Product",
     "ReachCap",
     "Request",
     "Response",
+    "Suppression",
 ]
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from confluent_kafka import Message
 
 from engine.clock import Patience, now_ms
+from engine.core.arrays import Rows
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.settings import Settings
 from engine.core.counting.events import Events
@@ -23,7 +24,7 @@ from engine.kafka import exchange, models, reports, topics
 from engine.kafka.cluster import Cluster, Partition, explained
 from engine.kafka.formats import BudgetRecord, Report, unpack
 from engine.kafka.reader import Reader, read_latest
-from engine.kafka.view import CATALOGUE, View
+from engine.kafka.view import CATALOGUE, SPELLS, View
 from engine.kafka.writer import Records, Writer
 
 _SEND_RECORDS = 50_000
@@ -66,6 +67,7 @@ class Client(Interface):
             # A caller can have a decision a moment before `offers` shows that its transaction has ended.
             ends |= self.cluster.offsets(self.cluster.partitions("offers"), "end")
             self._await_report(ends, timeout_s)
+            self._await_stable("spells", self.cluster.offsets([SPELLS], "end")[SPELLS])
             if (catalogue := self._view.catch_up()).predictors:
                 self._await_training(catalogue.settings.predictors, timeout_s)
                 self._await_report(self.cluster.offsets([models.MODELS], "end"), timeout_s)
@@ -112,7 +114,7 @@ class Client(Interface):
     def stream_decisions(
         self, batches: Iterable[Sequence[bytes]], *, dry_run: bool = False
     ) -> Iterator[list[Decision]]:
-        """Decide many JSON requests of one channel, without queueing before inbound ones.
+        """Decide many JSON requests, without queueing before inbound ones.
 
         Yields each batch's decisions, in order, and keeps a few batches under way. A dry run sees the real
         budgets and contacts, and its own, but commits nothing.
@@ -121,6 +123,18 @@ class Client(Interface):
             yield from exchange.stream(
                 self.cluster, self.writer, self.catalogue(), batches, dry_run, self.timeout
             )
+
+    def send_opt_outs(self, values: list[bytes]) -> None:
+        """Send suppressions that have been checked, as JSON, and wait until they are in force."""
+        with self._turn():
+            for start in range(0, len(values), _SEND_RECORDS):
+                receipts: list[Message] = []
+                self.writer.send(
+                    Records("suppressions", values[start : start + _SEND_RECORDS], receipts=receipts)
+                )
+                self._await_stable(
+                    "suppressions", max((own.offset() or 0 for own in receipts), default=-1) + 1
+                )
 
     def close(self) -> None:
         with self._lock:
@@ -160,11 +174,17 @@ class Client(Interface):
         receipts: list[Message] = []
         with self._turn():
             self.writer.send(Records("actions", values, receipts=receipts))
-            self._await_puts(max((receipt.offset() or 0 for receipt in receipts), default=-1) + 1)
+            self._await_stable(
+                "actions", max((receipt.offset() or 0 for receipt in receipts), default=-1) + 1
+            )
+            self._view.catch_up()
             refused = [self._view.refused.get(receipt.offset() or 0) for receipt in receipts]
         # Only another caller's put, at the same moment, can have made one of these wrong.
         if refusals := [refusal._replace(item=item) for item, refusal in enumerate(refused) if refusal]:
             raise BadItem("actions", refusals)
+
+    def _suppress(self, values: list[bytes], spells: Rows) -> None:
+        self.send_opt_outs(values)
 
     def _decide(self, values: list[bytes], requests: list[CheckedRequest], now_ms: int) -> list[Decision]:
         with self._turn():
@@ -178,18 +198,17 @@ class Client(Interface):
             for start in range(0, len(values), _SEND_RECORDS):
                 self.writer.send(Records(kind, values[start : start + _SEND_RECORDS]))
 
-    def _await_puts(self, end: int) -> None:
-        """Nobody reads past a transaction that is still open, so a put behind one is not in force."""
-        actions, patience = Partition("actions"), Patience(self.timeout)
-        while (stable := self.cluster.offsets([actions], "stable")[actions]) < end:
+    def _await_stable(self, topic: str, end: int) -> None:
+        """Nobody reads past a transaction that is still open, so a record behind one is not in force."""
+        partition, patience = Partition(topic), Patience(self.timeout)
+        while (stable := self.cluster.offsets([partition], "stable")[partition]) < end:
             if patience.has_run_out():
                 raise TimeoutError(
                     f"the change is NOT in force: a producer has left a transaction open at offset {stable} of "
-                    f"{self.cluster.name('actions')}. The change is stored, and takes effect when that producer "
+                    f"{self.cluster.name(topic)}. The change is stored, and takes effect when that producer "
                     "commits, aborts or is restarted"
                 )
             time.sleep(0.05)
-        self._view.catch_up()
 
     def _await_report(self, ends: dict[Partition, int], timeout_s: float) -> None:
         with Reader.of(self.cluster, "progress", from_start=False) as reader:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from engine.clock import now_ms
+from engine.core.arrays import Rows, stacked
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.settings import Settings
 from engine.core.clock_jump import JUMP_MS, ClockJump
@@ -23,7 +24,7 @@ from engine.core.learning.personal.findings import Findings
 from engine.core.learning.personal.report import ChannelPredictors, predictor_reports
 from engine.core.learning.personal.trainer import Trainer
 from engine.core.messages import Belief, CheckedRequest, Decision, ReachCap
-from engine.core.outbound import commitments
+from engine.core.outbound import commitments, contacts
 from engine.core.outbound.records import use_keys
 from engine.core.store import DictStore
 from engine.interface import Interface
@@ -53,7 +54,7 @@ class Engine(Interface):
         self._learned_version = -1
         self._learned_ms = self._learned_events = self._trained_events = self._events = 0
         self._decider = Decider(self._known, np.random.default_rng(seed))
-        self._committed = DictStore()
+        self._committed, self._reports = DictStore(), list[Rows]()
         self._training = threading.Lock()
         """Taken before `_lock`, which a fit does not hold: it delays no other thread's decision."""
         self._trainer, self._examples, self._example_bytes = Trainer(), list[Events](), 0
@@ -113,7 +114,10 @@ class Engine(Interface):
             self._jump = None
         if now_ms > self._latest_ms + JUMP_MS:
             self._count(self._latest_ms)
-            self._jump = ClockJump(self._latest_ms, now_ms, self._learner.tally, (self._ids, self._committed))
+            stores = self._ids, self._committed
+            self._jump = ClockJump(
+                self._latest_ms, now_ms, self._learner.tally, stores, self._decider.suppressions
+            )
         self._latest_ms = max(now_ms, self._latest_ms)
         return self._latest_ms
 
@@ -122,7 +126,11 @@ class Engine(Interface):
         tally, events, requests, decisions = jump.undo(now_ms)
         self._waiting = [events]
         self._known.rewind(now_ms)
-        if writes := commitments.restore(self._committed, self._decider, requests, decisions, now_ms):
+        self._reports = []
+        reports = contacts.reported(events.rows, self._known)
+        if writes := commitments.restore(
+            self._committed, self._decider, requests, decisions, now_ms, reports
+        ):
             self._committed.write(writes)
         self._examples += jump.retractions()
         models, self._learner = self._learner.models, Learner(self._known, tally)
@@ -138,17 +146,12 @@ class Engine(Interface):
     def _put(self, values: list[bytes], now_ms: int) -> None:
         self._known.put(values, [now_ms] * len(values))
 
+    def _suppress(self, values: list[bytes], spells: Rows) -> None:
+        self._decider.suppressions.add(spells)
+
     def _decide(self, values: list[bytes], requests: list[CheckedRequest], now_ms: int) -> list[Decision]:
         self._learn(now_ms, _TICK_MS, min(self._events * _NEWS_SHARE, _NEWS_EVENTS))
-        decisions, writes = commitments.decide(self._committed, self._decider, requests, now_ms)
-        if writes.keys:
-            self._committed.write(writes)
-            self._committed.forget(now_ms)
-            self._has_state = True
-            if self._jump:
-                outbound = self._known.outbound_channels
-                new = [not decision.repeat and decision.channel in outbound for decision in decisions]
-                self._jump.committed(list(compress(requests, new)), list(compress(decisions, new)))
+        decisions = self._commit(requests, now_ms)
         if self._offers.add(decisions, now_ms).size_bytes:
             self._has_state = True
             if self._offers.size_bytes > _WAITING_BYTES:
@@ -157,6 +160,21 @@ class Engine(Interface):
             for offer in decision.actions:
                 if offer.metadata is not None:  # until now it is the catalogue's own object
                     offer.metadata = msgspec.to_builtins(offer.metadata)
+        return decisions
+
+    def _commit(self, requests: list[CheckedRequest], now_ms: int) -> list[Decision]:
+        """Decide, and store what the outbound requests and the contacts reported since the last call leave."""
+        reports = stacked(self._reports, contacts.CONTACT) if self._reports else contacts.NO_CONTACTS
+        self._reports.clear()
+        decisions, writes = commitments.decide(self._committed, self._decider, requests, now_ms, reports)
+        if writes.keys:
+            self._committed.write(writes)
+            self._committed.forget(now_ms)
+            self._has_state = True
+            if self._jump:
+                outbound = self._known.outbound_channels
+                new = [not decision.repeat and decision.channel in outbound for decision in decisions]
+                self._jump.committed(list(compress(requests, new)), list(compress(decisions, new)))
         return decisions
 
     def _check_and_record(self, kind: Kind, events: Iterable[object]) -> None:
@@ -174,6 +192,8 @@ class Engine(Interface):
         if now_ms >= self._learner.tally.now_ms + _TICK_MS or self._waiting_bytes > _WAITING_BYTES:
             self._count(now_ms)
         self._queue(events)
+        if self._known.outbound_channels and len(reports := contacts.reported(events.rows, self._known)):
+            self._reports.append(reports)
         self._events, self._has_state = self._events + len(events.rows), True
 
     def _queue(self, events: Events) -> None:
@@ -188,9 +208,13 @@ class Engine(Interface):
 
     def _count(self, now_ms: int) -> None:
         self._queue_offers()
+        if self._reports:
+            self._commit([], now_ms)
         postings = []
         if self._waiting:
-            posting = ledger.post(events := Events.joined(self._waiting), self._ids)
+            events, counted_ms = Events.joined(self._waiting), self._learner.tally.now_ms
+            posting = ledger.post(events, self._ids, self._known, counted_ms)
+            self._decider.suppressions.add(posting.spells)
             self._waiting, self._waiting_bytes = [], 0
             if self._known.predictors and len(posting.examples):
                 self._examples.append(examples := ledger.with_predictors(posting.examples, events, self._ids))

@@ -6,29 +6,35 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, Self
 
+from engine.core.arrays import Rows
 from engine.core.catalogue import Catalogue
+from engine.core.catalogue.changes import Put
 from engine.core.catalogue.settings import Settings
 from engine.core.counting.events import Events
 from engine.core.counting.intake import Kind, read_events
 from engine.core.evaluation.lift import Lift
 from engine.core.learning.personal.report import ChannelPredictors
 from engine.core.messages import (
-    Action,
     ActionChange,
     Belief,
     CheckedAction,
+    CheckedProduct,
     CheckedRequest,
     Decision,
     Id,
     Impression,
+    Product,
+    ProductChange,
     ReachCap,
     Request,
     Response,
+    Suppression,
     codec,
 )
 from engine.core.messages.refusals import BadItem
 from engine.core.messages.requests import checked_requests
 from engine.core.outbound.budgets import BudgetUse, budget_uses
+from engine.core.suppression.opt_outs import read_opt_outs
 
 Fields = Mapping[str, Any]
 
@@ -39,14 +45,31 @@ class Interface(ABC):
     _lock: threading.RLock
     """Held for the whole of a call, since the catalogue that it checks against must not change under it."""
 
-    def put_actions(self, actions: Iterable[Action | ActionChange | Fields]) -> None:
+    def put_actions(self, actions: Iterable[Put | Fields]) -> None:
         """Add actions or replace their definitions. They are in force when this returns."""
-        values = codec.encode_items("actions", actions)
+        self._check_and_put("actions", actions)
+
+    def put_products(self, products: Iterable[Product | ProductChange | Fields]) -> None:
+        """Add or replace the rules that each product's actions share. They are in force when this returns."""
+        self._check_and_put("products", products)
+
+    def set_product(self, product_id: Id, fields: Fields) -> None:
+        """Like `set_action`. A `status` among the fields pauses, resumes or retires all of the product's actions."""
+        retired = (product := self.products().get(str(product_id))) and product.status == "retired"
+        self.put_products([ProductChange(product_id, dict(fields), retired or None)])
+
+    def products(self) -> dict[str, CheckedProduct]:
         with self._lock:
-            now_ms = self._now_ms()
-            if refusals := self.catalogue().check(values, [now_ms] * len(values)).refusals:
-                raise BadItem("actions", refusals)
-            self._put(values, now_ms)
+            return deepcopy(self.catalogue().products)
+
+    def suppress(self, suppressions: Iterable[Suppression | Fields]) -> None:
+        """Record opt-outs, or lift them. They are in force when this returns."""
+        values = codec.encode_items("suppressions", suppressions)
+        with self._lock:
+            spells, refusals = read_opt_outs(values, [self._now_ms()] * len(values))
+            if refusals:
+                raise BadItem("suppressions", refusals)
+            self._suppress(values, spells)
 
     def set_action(self, action_id: Id, fields: Fields) -> None:
         """Change some fields, such as `{"value": 5, "budget.max": 100}`, and keep the rest. `None` removes one."""
@@ -97,7 +120,7 @@ class Interface(ABC):
 
     @abstractmethod
     def sync(self, timeout: float | None = None) -> None:
-        """Return once everything recorded so far shows in the beliefs and the reach caps.
+        """Return once everything recorded so far shows in the beliefs, the reach caps and suppression.
 
         It also waits for a new personal model, if the examples have grown by 4% since the last.
         """
@@ -118,7 +141,7 @@ class Interface(ABC):
         """What each channel's personal model has found: which attributes matter, and who likes each action."""
 
     def budgets(self) -> dict[str, BudgetUse]:
-        """How much each action with a budget has used of it."""
+        """How much each action or product with a budget has used of it."""
         with self._lock:
             catalogue, now_ms = self.catalogue(), self._now_ms()
             return budget_uses(catalogue, self._uses(list(catalogue.slots)), now_ms)
@@ -131,6 +154,14 @@ class Interface(ABC):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _check_and_put(self, kind: str, puts: Iterable[object]) -> None:
+        values = codec.encode_items(kind, puts)
+        with self._lock:
+            now_ms = self._now_ms()
+            if refusals := self.catalogue().check(values, [now_ms] * len(values)).refusals:
+                raise BadItem(kind, refusals)
+            self._put(values, now_ms)
 
     def _change(self, action_ids: Sequence[Id], fields: Fields) -> None:
         """An action that someone else retires from now on stays retired."""
@@ -163,6 +194,9 @@ class Interface(ABC):
 
     @abstractmethod
     def _put(self, values: list[bytes], now_ms: int) -> None: ...
+
+    @abstractmethod
+    def _suppress(self, values: list[bytes], spells: Rows) -> None: ...
 
     @abstractmethod
     def _decide(self, values: list[bytes], requests: list[CheckedRequest], now_ms: int) -> list[Decision]: ...

@@ -13,7 +13,7 @@ from engine.config import Role
 from engine.core.catalogue import Catalogue, contact_limits
 from engine.core.catalogue.settings import Settings
 from engine.core.counting.intake import KINDS
-from engine.core.counting.unlearned import Responses
+from engine.core.counting.unlearned import LooseResponses, Responses
 from engine.core.learning.maturity import reach_cap
 from engine.core.messages import Belief
 from engine.core.messages.times import DAY_MS, duration_ms
@@ -49,6 +49,8 @@ class Status(Struct):
     dead_letters: dict[str, int]
     """By reason, among the latest 10,000."""
     settings: Settings
+    without_request_id: dict[str, int]
+    """Such responses: those `attributed` to an impression, and the `unprompted` rest."""
 
 
 def status(client: Client) -> Status:
@@ -61,7 +63,10 @@ def status(client: Client) -> Status:
         lag = dict.fromkeys(KINDS, 0) | lag_of(report, ends)
         lag["requests"] = sum(max(ends[partition] - decided[partition], 0) for partition in requests)
         workers = direct.members(cluster, get_args(Role))
-        letters = Counter(letter.reason for letter in dead_letters.read(cluster, last=_RECENT_LETTERS))
+        latest = [
+            own._replace(key=None, value=None) for own in dead_letters.read(cluster, last=_RECENT_LETTERS)
+        ]
+        letters = Counter(letter.reason for letter in latest)
         age_ms = max(now_ms - report.watermark_ms, 0) if report and report.watermark_ms else None
 
         problems = [
@@ -80,6 +85,9 @@ def status(client: Client) -> Status:
     warnings += _unlearned(report.recent if report else Responses(), catalogue.settings)
     warnings += _idle_limits(catalogue)
     warnings += _slow_maturity(catalogue, beliefs, now_ms)
+    if refused := sum(letter.topic == cluster.name("suppressions") for letter in latest):
+        detail = f"{refused:,} opt-outs were refused, and stop nothing: see `engine dead-letters`, and send them again"
+        warnings.append(Finding("refused_opt_outs", detail))
     if letters["input_lost"]:
         warnings.append(
             Finding("input_lost", "input was deleted before it was read: see `engine dead-letters`")
@@ -88,8 +96,19 @@ def status(client: Client) -> Status:
     actions = Counter(action.status for action in catalogue.actions)
     names = ("impressions", "positives", "negatives", "pending", "late", "early", "orphans")
     counts = {name: sum(getattr(belief, name) for belief in beliefs.values()) for name in names}
+    loose = (report.loose if report else LooseResponses())._asdict()
     return Status(
-        not problems, problems, warnings, workers, lag, age_ms, actions, counts, letters, catalogue.settings
+        not problems,
+        problems,
+        warnings,
+        workers,
+        lag,
+        age_ms,
+        actions,
+        counts,
+        letters,
+        catalogue.settings,
+        loose,
     )
 
 

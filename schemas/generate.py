@@ -24,10 +24,20 @@ TOPICS = {
     "requests": Topic(messages.Request, True, _EVENTS),
     "impressions": Topic(messages.Impression, True, _EVENTS),
     "responses": Topic(messages.Response, True, _EVENTS),
+    "suppressions": Topic(messages.Suppression, True, "Opt-outs: one partition, kept for ever."),
     "decisions": Topic(messages.Decision, False, "Transactional: read with read_committed.", "request_id"),
     "beliefs": Topic(messages.Belief, False, "Compacted. Read with read_committed.", "action_id"),
     "reach-caps": Topic(messages.ReachCap, False, "Compacted. Read with read_committed.", "action_id"),
 }
+_ON_ACTIONS = {
+    "action-change": messages.ActionChange,
+    "product": messages.Product,
+    "product-change": messages.ProductChange,
+}
+_RESPONSE_SHAPES = [
+    {"required": ["customer_id", *fields]}
+    for fields in (("request_id", "action_id", "outcome"), ("action_id", "time"), ("product_id", "time"))
+]
 _DEAD_LETTER = {
     "summary": "A refused message, with its original key and bytes. It may repeat after a crash.",
     "contentType": "application/octet-stream",
@@ -43,7 +53,7 @@ _DEAD_LETTER = {
 def documents() -> dict[str, str]:
     """Each file's text, by name."""
     made = {f"{name[:-1]}.schema.json": _schema(topic.message) for name, topic in TOPICS.items()}
-    made["action-change.schema.json"] = _schema(messages.ActionChange)
+    made |= {f"{name}.schema.json": _schema(kind) for name, kind in _ON_ACTIONS.items()}
     made["asyncapi.json"] = _asyncapi()
     return {name: json.dumps(document, indent=2) + "\n" for name, document in made.items()}
 
@@ -52,6 +62,8 @@ def _schema(message: type[msgspec.Struct]) -> dict[str, Any]:
     """Draft 7, which AsyncAPI and schema registries both read."""
     _, definitions = msgspec.json.schema_components([message], ref_template="#/definitions/{name}")
     own = definitions.pop(message.__name__)
+    if message is messages.Response:
+        own["anyOf"] = _RESPONSE_SHAPES
     for field in own["properties"].values():
         if {"type": "string", "format": "date-time"} in field.get("anyOf", ()):
             field["anyOf"].append({"type": "string", "pattern": f"^{EPOCH_TEXT}$"})
@@ -78,10 +90,9 @@ def _asyncapi() -> dict[str, Any]:
         if topic.key:
             message["bindings"] = {"kafka": {"key": {"type": "string", "description": f"The {topic.key}."}}}
         add(name, topic.incoming, topic.notes, message)
-    channels["actions"]["messages"]["action-change"] = {
-        "summary": messages.ActionChange.__doc__,
-        "payload": {"$ref": "./action-change.schema.json"},
-    }
+    for name, kind in _ON_ACTIONS.items():
+        payload = {"$ref": f"./{name}.schema.json"}
+        channels["actions"]["messages"][name] = {"summary": kind.__doc__, "payload": payload}
     add("dead-letters", False, "Messages that were refused, and why.", _DEAD_LETTER)
     operations["receive-requests"]["reply"] = {"channel": {"$ref": "#/channels/decisions"}}
     return {

@@ -114,7 +114,9 @@ class BeliefAgent(Agent):
         self._learner.use(self.context.models())
         changed = self._learner.refresh()
         recent = self._state.recent.note(tally.responses(), tally.now_ms)
-        report = Report(now_ms(), tally.now_ms, self._positions(), {}, recent=recent)
+        report = Report(
+            now_ms(), tally.now_ms, self._positions(), {}, recent=recent, loose=tally.loose_responses()
+        )
         progress = reports.records(report, lifts(tally.cohorts, self.context.catalogue))
         beliefs = Records("beliefs", codec.encode_each(changed), [belief.action_id for belief in changed])
         self._publish_at = started + max(_PUBLISH_S, (time.monotonic() - started) / _PUBLISH_SHARE)

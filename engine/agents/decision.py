@@ -1,4 +1,4 @@
-"""Decision: answers inbound requests, and passes outbound ones to their channel's owner.
+"""Decision: answers inbound requests, and passes outbound ones to their owner.
 
 All that it writes commits together with the requests' offsets, so each request is answered exactly once.
 """
@@ -11,8 +11,8 @@ from engine.core.deciding.portions import by_route, picked, portions
 from engine.core.messages import CheckedRequest
 from engine.core.messages.refusals import Refusal
 from engine.core.messages.requests import encode_decisions, read_requests, refusal_decision
-from engine.kafka.formats import OutboundBatch, pack
-from engine.kafka.routing import decision_records, offer_records, owner_of
+from engine.kafka.formats import OutboundBatch
+from engine.kafka.routing import decision_records, offer_records, to_owner
 from engine.kafka.writer import Records
 from engine.runtime import metrics
 from engine.runtime.agent import Agent, Batch, Output
@@ -38,9 +38,9 @@ class DecisionAgent(Agent):
     ) -> Output:
         """`items` are the requests' places in the batch."""
         context, time_ms = self.context, now_ms()
-        routes = by_route(requests, lambda name: owner_of(name, context.catalogue, context.width("outbound")))
-        inbound = routes.get(None, ())
-        records = [_passed_on(batch, picked(items, own), to) for to, own in routes.items() if to is not None]
+        routes = by_route(requests, context.catalogue.outbound_channels.__contains__)
+        inbound = routes.get(False, ())
+        records = [_passed_on(batch, picked(items, routes[True]))] if True in routes else []
         decisions = context.decider().decide(picked(requests, inbound), time_ms)
         items = picked(items, inbound)
         for refusal in refused:
@@ -58,7 +58,8 @@ class DecisionAgent(Agent):
         return Output(records, end, metrics.decision_counter(decisions, "inbound", oldest_ms))
 
 
-def _passed_on(batch: Batch, items: list[int], owner: int) -> Records:
+def _passed_on(batch: Batch, items: list[int]) -> Records:
     correlations = batch.correlations and picked(batch.correlations, items)
-    passed = OutboundBatch(picked(batch.values, items), batch.arrivals_ms[items].tolist(), correlations)
-    return Records("outbound", [pack(passed)], partition=owner)
+    return to_owner(
+        OutboundBatch(picked(batch.values, items), batch.arrivals_ms[items].tolist(), correlations)
+    )

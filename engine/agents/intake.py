@@ -11,8 +11,10 @@ from engine.core.arrays import Ints, cut
 from engine.core.counting.events import ROW, Events, stamp
 from engine.core.counting.intake import Checked, Kind, read_events
 from engine.core.messages.refusals import Refusal
+from engine.core.outbound import contacts
 from engine.kafka.cluster import Partition
-from engine.kafka.formats import OffersHeader, unpack
+from engine.kafka.formats import OffersHeader, OutboundBatch, unpack
+from engine.kafka.routing import to_owner
 from engine.runtime import metrics
 from engine.runtime.agent import Agent, Batch, Connection, Context, Output
 
@@ -42,6 +44,9 @@ class IntakeAgent(Agent):
                 # First, since the ledger will not take these offsets again once it has seen the mark.
                 refused = [(batch.record(part.start + refusal.item), refusal) for refusal in sorted(refusals)]
                 yield Output([self.context.dead_letters(self.partition, refused)])
+            if len(reports := contacts.reported(events.rows, self.context.catalogue)):
+                # Before the journal, so that they are ahead of any request that follows a `sync()`.
+                yield Output([to_owner(OutboundBatch([], [], contacts=reports.tobytes()))])
             self._time_ms = int(batch.arrivals_ms[part].max(initial=self._time_ms))
             offsets, end = batch.offsets[part][items], batch.offset_at(part.stop)
             yield self._journal.append(self.partition, events, offsets, end, self._time_ms)

@@ -10,12 +10,21 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import structlog
 
+from engine.core.arrays import cut
 from engine.core.counting import ledger
 from engine.core.counting.events import ROW, Events
 from engine.core.counting.progress import Progress
 from engine.errors import EngineError
 from engine.kafka.cluster import Partition
-from engine.kafka.formats import Checkpoint, EntriesHeader, ExamplesHeader, JournalHeader, pack, unpack
+from engine.kafka.formats import (
+    Checkpoint,
+    EntriesHeader,
+    ExamplesHeader,
+    JournalHeader,
+    SpellsHeader,
+    pack,
+    unpack,
+)
 from engine.kafka.reader import read_last
 from engine.kafka.writer import Records
 from engine.runtime import metrics
@@ -25,20 +34,25 @@ from engine.runtime.rocks import RocksStore
 log = structlog.get_logger()
 
 _TRIM_S = 10
-_BATCH_BYTES = 3 << 20
+_BATCH_BYTES, _SPELL_BYTES = 3 << 20, 1 << 20
 _PREDICTOR_BYTES = 64 << 20
 """About the most that one batch may read of stored predictors. Each small response can call up large ones."""
 
 
 class LedgerAgent(Agent):
-    transactional_id, outputs = "ledger-{}", ("entries", "examples", "checkpoints")
-    reads_catalogue, batch_bytes = False, _BATCH_BYTES
+    transactional_id, outputs = "ledger-{}", ("entries", "examples", "spells", "checkpoints")
+    batch_bytes = _BATCH_BYTES
 
     def __init__(self, context: Context, partition: Partition) -> None:
         super().__init__(context, partition)
         self._ids = RocksStore(context.cache_of("journal") / str(partition.number))
         self._counted, self._stored = Checkpoint(), Checkpoint()
         self._start, self._trimmed_at = 0, time.monotonic()
+
+    @property
+    def reads_catalogue(self) -> bool:
+        """Only suppression depends on it."""
+        return bool(self.context.catalogue.columns.followed.any())
 
     async def open(self, kafka: Connection) -> int:
         checkpoints = Partition("checkpoints", self.partition.number)
@@ -64,8 +78,9 @@ class LedgerAgent(Agent):
     def handle(self, batch: Batch) -> Iterator[Output]:
         self._ids.forget(self._stored.progress.watermark_ms)
         if replayed := int(batch.offsets.searchsorted(self._counted.position)):
+            watermark_ms = self._stored.progress.watermark_ms
             events = _new_events(batch.values[:replayed], self._stored.progress)
-            writes = ledger.post(events, self._ids).writes
+            writes = ledger.post(events, self._ids, self.context.catalogue, watermark_ms).writes
             self._stored.position = int(batch.offsets[replayed - 1]) + 1
             self._ids.write(writes, pack(self._stored))
             self._limit_batches()
@@ -77,8 +92,9 @@ class LedgerAgent(Agent):
 
     def _post(self, values: list[bytes], end: int, time_ms: int) -> Output:
         counted, number = self._counted, self.partition.number
-        events = _new_events(values, counted.progress)
-        entries, examples, writes, repeats, needed_until_ms = ledger.post(events, self._ids)
+        watermark_ms, events = counted.progress.watermark_ms, _new_events(values, counted.progress)
+        posting = ledger.post(events, self._ids, self.context.catalogue, watermark_ms)
+        entries, examples, writes, repeats, needed_until_ms, spells = posting
         header = EntriesHeader(number, counted.position, end, counted.progress)
         counted.position = end
         counted.horizon.note(end, needed_until_ms, time_ms)
@@ -103,6 +119,9 @@ class LedgerAgent(Agent):
             portions = ledger.with_predictors(examples, events, self._ids).portions()
             values = [pack(ExamplesHeader(part.predictors), part.rows.data) for part in portions]
             records.append(Records("examples", values))
+        if len(spells):
+            parts = cut(np.full(len(spells), spells.itemsize), _SPELL_BYTES)
+            records.append(Records("spells", [pack(SpellsHeader(), spells[part].data) for part in parts]))
         return Output(records, then=store, trim=trim)
 
     def _limit_batches(self) -> None:

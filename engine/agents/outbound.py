@@ -1,8 +1,10 @@
-"""Outbound: the one owner of some channels' repeats, budgets and contact limits."""
+"""Outbound: the one owner of all repeats, budgets and contact limits."""
 
 import time
 from collections.abc import Iterator
 from itertools import chain, takewhile
+
+import numpy as np
 
 from engine.agents.dry_run import DryRun
 from engine.agents.outbound_log import OutboundLog
@@ -14,6 +16,7 @@ from engine.core.messages.refusals import Refusal
 from engine.core.messages.requests import encode_decisions, read_requests
 from engine.core.outbound import commitments
 from engine.core.outbound.budgets import uses_written
+from engine.core.outbound.contacts import CONTACT
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import BudgetRecord, OutboundBatch, Reply, pack, unpack
 from engine.kafka.routing import decision_records, offer_records
@@ -28,7 +31,10 @@ _REPLY_BYTES = 100_000
 class OutboundAgent(Agent):
     """Decisions, their memory and the position in `outbound` commit together."""
 
-    transactional_id, outputs = "outbound-{}", ("decisions", "offers", "commitments", "budgets", "replies")
+    transactional_id, outputs = (
+        "outbound-{}",
+        ("decisions", "offers", "commitments", "budgets", "replies", "outbound"),
+    )
     batch_bytes = 8 << 20
 
     def __init__(self, context: Context, partition: Partition) -> None:
@@ -39,7 +45,10 @@ class OutboundAgent(Agent):
         self._tidy_at, self.wake_in_s = 0.0, _TIDY_S
 
     async def open(self, kafka: Connection) -> int:
-        return await self._log.restore(kafka)
+        position = await self._log.restore(kafka)
+        if not self.partition.number:
+            await self._log.gather(kafka, self.context.width("commitments"))
+        return position
 
     def handle(self, batch: Batch) -> Iterator[Output]:
         if (now := time.monotonic()) >= self._tidy_at:
@@ -50,6 +59,10 @@ class OutboundAgent(Agent):
             yield from outputs
         self.wake_in_s = self._tidy_at - now
         self._log.saw(int(batch.arrivals_ms.max(initial=0)))
+        if self.partition.number:  # format 1 gave each channel to one of several partitions
+            for offset, value in zip(batch.offsets.tolist(), batch.values, strict=True):
+                yield self._log.append(offset + 1, None, [Records("outbound", [value], partition=0)])
+            return
         waiting, done = [unpack(OutboundBatch, value)[0] for value in batch.values], 0
         while done < len(waiting):
             taken, requests = self._next_together(waiting[done:])
@@ -88,7 +101,9 @@ class OutboundAgent(Agent):
             taken = taken[: len(taken) // 2]
 
     def _decide(self, taken: list[OutboundBatch], requests: list[CheckedRequest], position: int) -> Output:
-        decisions, writes = commitments.decide(self._log, self.context.decider(), requests, self._log.now_ms)
+        reports = np.frombuffer(b"".join(one.contacts for one in taken), CONTACT)
+        decider, now_ms = self.context.decider(), self._log.now_ms
+        decisions, writes = commitments.decide(self._log, decider, requests, now_ms, reports)
         values, home = encode_decisions(decisions), self.context.partition_for("decisions", self.partition)
         correlations = list(
             chain.from_iterable(one.correlations or [None] * len(one.values) for one in taken)
@@ -101,7 +116,9 @@ class OutboundAgent(Agent):
             records.append(
                 Records("budgets", [pack(BudgetRecord(), use) for use in uses.values()], list(uses))
             )
-        count = metrics.decision_counter(decisions, "outbound", taken[0].arrivals_ms[0])
+        count = metrics.decision_counter(
+            decisions, "outbound", min(chain(*(one.arrivals_ms[:1] for one in taken), [now_ms]))
+        )
         return self._log.append(position, writes, records, count)
 
     def _rehearse(self, taken: list[OutboundBatch], requests: list[CheckedRequest], position: int) -> Output:
@@ -112,7 +129,7 @@ class OutboundAgent(Agent):
             self._dry_runs[name] = DryRun(self._log, self._scratch / str(position))
         run = self._dry_runs.get(name)
         if run is None or run.batches != number:
-            reply = Reply([], "the dry run lost its place, because it paused or the channel's worker changed")
+            reply = Reply([], "the dry run lost its place, because it paused or its worker changed")
             return self._log.append(position, None, [Records("replies", [pack(reply)], [one.reply])])
         decisions, writes = commitments.decide(run, self.context.decider(), requests, self._log.now_ms)
         run.decided(writes)

@@ -1,23 +1,26 @@
 """An owner's memory of outbound decisions: a Kafka log, with RocksDB as its cache."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 
 import numpy as np
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, Message
 
 from engine.clock import now_ms
-from engine.core.outbound.records import channel_key, use_keys
+from engine.core.arrays import as_bytes
+from engine.core.outbound.records import ALL_CHANNELS, channel_key, use_keys
 from engine.core.store import Changes, Writes
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import CommittedWrites, OwnerState, pack, unpack
-from engine.kafka.reader import Reader
+from engine.kafka.reader import Reader, read_last
 from engine.kafka.writer import Records
 from engine.runtime.agent import Connection, Context, Output
+from engine.runtime.partitions import Reopen
 from engine.runtime.rocks import RocksStore
 
 _PAGE_BYTES = 4 << 20
 _LAST_PAGE = b"last"
+_GATHERED, _GATHERED_KEYS = b"\xfe" * 16, 50_000
 
 
 class OutboundLog:
@@ -55,21 +58,32 @@ class OutboundLog:
         if not self._start <= self._state.log_position <= end:
             self._store.wipe()
             self._state = OwnerState(self._start)
-        if self._state.log_position < end:
-            reader = await kafka.call(Reader, kafka.cluster, {self._partition: self._state.log_position})
-            try:
-                batches, pages = reader.until({self._partition: end}), []
-                while messages := await kafka.call(next, batches, None):
-                    for message in messages:
-                        pages.append(message.value() or b"")
-                        if message.key() == _LAST_PAGE:
-                            self._apply(unpack(CommittedWrites, b"".join(pages))[0], message)
-                            pages.clear()
-                    self._store.forget(self.now_ms)
-            finally:
-                await kafka.call(reader.close)
+        async for committed, last_page in _read(kafka, self._partition, self._state.log_position, end):
+            self._apply(committed, last_page)
+            self._store.forget(self.now_ms)
         await kafka.commit([self.append(self._state.position)])
         return self._state.position
+
+    async def gather(self, kafka: Connection, partitions: int) -> None:
+        """Once: copy in the logs of the other partitions that format 1 used. Nothing is decided until that is done."""
+        if partitions == 1 or self.get([_GATHERED])[0]:
+            return
+        for other in (Partition("commitments", number) for number in range(1, partitions)):
+            last = await kafka.call(read_last, kafka.cluster, other)
+            if not last or not _is_takeover(last):
+                raise Reopen(f"{other} has not been taken over yet")
+            latest: dict[bytes, bytes] = {}
+            due: dict[bytes, int] = {}
+            async for committed, _ in _read(
+                kafka, other, await kafka.offset(other, "start"), (last.offset() or 0) + 1
+            ):
+                writes = _writes_of(committed)
+                latest.update(zip(writes.keys, writes.values, strict=True))
+                due.update(zip(as_bytes(writes.new_keys), writes.forget_ms.tolist(), strict=True))
+                if len(latest) > _GATHERED_KEYS:
+                    await self._copy(kafka, latest, due)
+            await self._copy(kafka, latest, due)
+        await self._copy(kafka, {_GATHERED: b"1"}, {})
 
     def saw(self, time_ms: int) -> None:
         self.now_ms = max(self.now_ms, time_ms)
@@ -105,7 +119,8 @@ class OutboundLog:
         due = any(self.now_ms <= due_ms < now_ms() for due_ms in self._state.horizon.times_ms)
         outputs = []
         if (start := self._state.horizon.start(self.now_ms)) > self._start:
-            keys = [*map(channel_key, self._catalogue.channels), *use_keys(list(self._catalogue.slots))]
+            keys = [_GATHERED, *map(channel_key, [ALL_CHANNELS, *self._catalogue.channels])]
+            keys += use_keys(list(self._catalogue.slots))
             lasting = Changes()
             lasting.add({key: value for key, value in zip(keys, self.get(keys), strict=True) if value})
             if carried := lasting.writes():
@@ -118,13 +133,53 @@ class OutboundLog:
             outputs.append(self.append(position))
         return outputs, self._store.forget(self.now_ms)
 
+    async def _copy(self, kafka: Connection, values: dict[bytes, bytes], due: dict[bytes, int]) -> None:
+        """Commit these values, with the times at which some are to be forgotten, and empty both."""
+        if values:
+            new_keys = np.frombuffer(b"".join(due), "<u8").reshape(-1, 2)
+            writes = Writes(
+                list(values), list(values.values()), new_keys, np.fromiter(due.values(), np.int64)
+            )
+            self.expect(writes)
+            await kafka.commit([self.append(self._state.position, writes)])
+        values.clear()
+        due.clear()
+
     def _apply(self, committed: CommittedWrites, last_page: Message) -> None:
         kind, time_ms = last_page.timestamp()
         self.saw(time_ms if kind == TIMESTAMP_LOG_APPEND_TIME else 0)  # format 1 has a worker's time
         state = self._state
         state.position, state.log_position = committed.position, (last_page.offset() or 0) + 1
-        new_keys = np.frombuffer(committed.new_keys, "<u8").reshape(-1, 2)
-        writes = Writes(committed.keys, committed.values, new_keys, np.frombuffer(committed.forget_ms, "<i8"))
-        if len(new_keys):
+        writes = _writes_of(committed)
+        if len(writes.new_keys):
             state.horizon.note(state.log_position, int(writes.forget_ms.max()), time_ms)
         self._store.write(writes, pack(state))
+
+
+def _is_takeover(message: Message) -> bool:
+    """Whether a worker of this format wrote it, and so has fenced the last one of format 1. It fits one page."""
+    return (message.value() or b"").startswith(pack(CommittedWrites(0))[:1]) and message.key() == _LAST_PAGE
+
+
+async def _read(
+    kafka: Connection, partition: Partition, start: int, end: int
+) -> AsyncIterator[tuple[CommittedWrites, Message]]:
+    """Each commit, with the last of its pages."""
+    if start >= end:
+        return
+    reader = await kafka.call(Reader, kafka.cluster, {partition: start})
+    try:
+        batches, pages = reader.until({partition: end}), []
+        while messages := await kafka.call(next, batches, None):
+            for message in messages:
+                pages.append(message.value() or b"")
+                if message.key() == _LAST_PAGE:
+                    yield unpack(CommittedWrites, b"".join(pages))[0], message
+                    pages.clear()
+    finally:
+        await kafka.call(reader.close)
+
+
+def _writes_of(committed: CommittedWrites) -> Writes:
+    new_keys = np.frombuffer(committed.new_keys, "<u8").reshape(-1, 2)
+    return Writes(committed.keys, committed.values, new_keys, np.frombuffer(committed.forget_ms, "<i8"))

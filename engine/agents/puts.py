@@ -1,8 +1,9 @@
-"""Turns refused puts into dead letters. Every process folds the catalogue; only this agent reports."""
+"""Turns refused puts and opt-outs into dead letters. Many processes read those topics; only these agents report."""
 
 from collections.abc import Iterator
 
 from engine.core.messages.refusals import Refusal
+from engine.core.suppression.opt_outs import read_opt_outs
 from engine.runtime.agent import Agent, Batch, Output
 
 
@@ -18,3 +19,13 @@ class PutsAgent(Agent):
             super().skipped(offsets, cause)
         refused = [put for put in self.context.refused_puts.items() if put[0] in offsets]
         yield Output([self.context.unread(self.partition, *put) for put in refused])
+
+
+class OptOutsAgent(Agent):
+    def handle(self, batch: Batch) -> Iterator[Output]:
+        _, refusals = read_opt_outs(batch.values, batch.arrivals_ms.tolist())
+        if refused := [(batch.record(refusal.item), refusal) for refusal in refusals]:
+            yield Output([self.context.dead_letters(self.partition, refused)])
+
+    def skipped(self, offsets: range, cause: Refusal) -> Iterator[Output]:
+        yield Output([self.context.unread(self.partition, offsets.start, cause)])

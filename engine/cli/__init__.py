@@ -10,6 +10,7 @@ from engine.cli import (
     actions,
     broker,
     campaign,
+    customer,
     dead_letters,
     demo,
     evaluate,
@@ -44,6 +45,7 @@ app.command()(topics.topics)
 app.command()(dead_letters.dead_letters)
 app.command()(lift.lift)
 app.command()(predictors.predictors)
+app.command()(customer.customer)
 app.add_typer(actions.app, name="actions")
 app.command()(send.send)
 app.command()(campaign.campaign)

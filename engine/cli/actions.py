@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from engine.cli import actions_put
-from engine.cli.options import client_of, connected, print_json, shown
+from engine.cli.options import Json, client_of, connected, print_json, shown
 from engine.cli.tables import counted, print_table
 from engine.errors import BadInput
 
@@ -57,19 +57,59 @@ def list_actions(
         listed = client.actions(include_retired=retired)
         actions = {name: action for name, action in listed.items() if channel in (None, action.channel)}
         if out or (json and not beliefs):
-            write_actions(out or Path("-"), actions.values())
+            products = client.products().values() if channel is None else ()
+            write_actions(out or Path("-"), [*actions.values(), *products])
             if out and str(out) != "-":
                 print(f"Wrote {counted(len(actions), 'action')} to {shown(out)}.")
             return
         learned, caps = client.beliefs(), client.reach_caps()
+        in_force = {action.action_id: action for action in client.catalogue().in_force()}
     if beliefs:
         extra = {name: {"belief": learned.get(name), "reach_cap": caps.get(name)} for name in actions}
         print_json([msgspec.to_builtins(action) | extra[name] for name, action in actions.items()])
     elif actions:
-        rows = [_row(action, learned.get(name), caps.get(name)) for name, action in actions.items()]
+        rows = [_row(in_force[name], learned.get(name), caps.get(name)) for name in actions]
         print_table((*_HEADER, "95% interval", "Reach"), rows, text_columns=4)
     else:
         print("No actions. Add some with `engine actions put FILE`.")
+
+
+@app.command()
+@connected
+def history(
+    config: Config,
+    name: Annotated[str | None, Argument(metavar="[ID]", help="Only this action or product.")] = None,
+    json: Json = False,
+) -> None:
+    """Show each change to the actions and products, with its time and the catalogue version that it made."""
+    from contextlib import closing
+
+    from engine.core.catalogue import Revision
+    from engine.core.catalogue.changes import subject_of
+    from engine.core.catalogue.differences import differences
+    from engine.files.catalogue import time_text
+    from engine.kafka.cluster import explained
+    from engine.kafka.view import View
+
+    revisions: list[Revision] = []
+    with (
+        client_of(config, create_topics=False) as client,
+        explained(),
+        closing(View(client.cluster, history=revisions)) as view,
+    ):
+        view.catch_up()
+    if not (chosen := [own for own in revisions if name in (None, subject_of(own.new)[1])]) and name:
+        raise BadInput(f"no action or product {name!r} has been put")
+    found = [(own, changes) for own in chosen if (changes := list(differences(own.old, own.new, own.new)))]
+    if json:
+        print_json(
+            [{"version": own.version, "time": own.time_ms, "changes": changes} for own, changes in found]
+        )
+        return
+    for own, changes in found:
+        what = f"{'changed' if own.old else 'added'} {' '.join(subject_of(own.new))}"
+        print(shown(f"{time_text(own.time_ms)}  version {own.version}  {what}"))
+        print(*actions_put.change_lines(changes), sep="\n")
 
 
 def _add_switch(name: str, done: str, text: str) -> None:

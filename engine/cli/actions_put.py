@@ -42,9 +42,10 @@ def put(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Add actions, or replace their definitions, and show what changes. A file with a bad action changes nothing.
+    """Add actions and products, or replace them, and show what changes. A file with a bad one changes nothing.
 
     The least that an action needs: `{"action_id": "gold-card", "channel": "web", "direction": "inbound"}`.
+    A record with a `product_id` and no `action_id` is a product.
     In a table, spell inner fields as `budget.max` or `prior.positives`, and write `eligibility` as JSON.
     Counts are kept, and so is the status unless you give one.
     """
@@ -60,20 +61,26 @@ def put(
         changes = {"changes": plan.differences} if plan.differences else {}
         print_json({"put": plan.count, "new": plan.new} | changes | ({"dry_run": True} if dry_run else {}))
         return
-    changed = len({difference.action_id for difference in plan.differences})
+    changed = len({(own.action_id, own.product_id) for own in plan.differences})
     counts = f"{plan.new:,} new, {changed:,} changed, {plan.count - plan.new - changed:,} unchanged"
     verb = "Dry run: would put" if dry_run else "Put"
-    print(*_lines(plan.differences), f"{verb} {counted(plan.count, 'action')}: {counts}.", sep="\n")
+    kinds = [counted(plan.count - plan.products, "action"), counted(plan.products, "product")]
+    print(
+        *change_lines(plan.differences),
+        f"{verb} {' and '.join(kinds[: 1 + bool(plan.products)])}: {counts}.",
+        sep="\n",
+    )
 
 
 @connected
 def set_fields(
     config: Config,
-    action_id: Annotated[str, Argument(help="An action that has been put.")],
+    action_id: Annotated[str, Argument(help="An action or a product that has been put.")],
     changes: Annotated[list[str], Argument(metavar="FIELD=VALUE...", show_default=False)],
+    product: Annotated[bool, Option("--product", help="The product, if an action has its id too.")] = False,
     json: Json = False,
 ) -> None:
-    """Change some fields of an action, and keep the rest.
+    """Change some fields of an action or a product, and keep the rest.
 
     For example: `engine actions set gold-card value=150 budget.max=5000 ends_at=2027-03-01`.
     A time without an offset is in UTC. Write `eligibility` as JSON. `FIELD=null` removes a field.
@@ -89,21 +96,26 @@ def set_fields(
     if len(fields) < len(changes):
         raise BadInput("a field is given twice")
     with client_of(config) as client:
-        old = client.catalogue().get(action_id)
-        client.set_action(action_id, fields)
-        new = client.catalogue().get(action_id)
+        catalogue = client.catalogue()
+        product |= action_id in catalogue.products and action_id not in catalogue.slots
+        current = catalogue.products.get if product else catalogue.get
+        old = current(action_id)
+        (client.set_product if product else client.set_action)(action_id, fields)
+        new = current(action_id)
     found = [msgspec.structs.replace(d, risk=None) for d in differences(old, new, new)] if old and new else []
     if json:
         print_json({"changes": found})
     else:
-        print(*_lines(found) or ["Nothing changed."], sep="\n")
+        print(*change_lines(found) or ["Nothing changed."], sep="\n")
 
 
 def refuse_risks(differences: list[Difference], *, removal: bool = False, resume: bool = False) -> None:
     allowed = {None: True, "removal": removal, "resume": resume}
     if risky := [difference for difference in differences if not allowed[difference.risk]]:
         advice = [text for risk, text in _RISKS.items() if any(d.risk == risk for d in risky)]
-        raise BadInput("\n".join(["nothing was put, because of these changes:", *_lines(risky), *advice]))
+        raise BadInput(
+            "\n".join(["nothing was put, because of these changes:", *change_lines(risky), *advice])
+        )
 
 
 def _value(name: str, text: str) -> Any:
@@ -126,9 +138,11 @@ def _value(name: str, text: str) -> Any:
         return text
 
 
-def _lines(differences: list[Difference]) -> list[str]:
+def change_lines(differences: list[Difference]) -> list[str]:
     lines = [
-        shown(f"  {d.action_id}: {d.field} {_text(d.field, d.old)} -> {_text(d.field, d.new)}")
+        shown(
+            f"  {d.action_id or d.product_id}: {d.field} {_text(d.field, d.old)} -> {_text(d.field, d.new)}"
+        )
         for d in differences[:_LISTED]
     ]
     more = len(differences) - _LISTED
@@ -138,14 +152,14 @@ def _lines(differences: list[Difference]) -> list[str]:
 def _text(field: str, value: Any) -> str:
     import msgspec
 
+    from engine.core.catalogue.conditions import worded
+    from engine.core.messages import Condition
     from engine.files.catalogue import time_text
 
     if value is None:
         return "(none)"
     if field == "eligibility":  # never cut: the change may be in its last condition
-        return " and ".join(
-            f"{c['attribute']} {c['op']} {msgspec.json.encode(c['value']).decode()}" for c in value
-        )
+        return worded(msgspec.convert(value, list[Condition]))
     if field in ("starts_at", "ends_at"):
         return time_text(value)
     text = value if isinstance(value, str) else msgspec.json.encode(value).decode()

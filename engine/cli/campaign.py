@@ -30,6 +30,7 @@ def campaign(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Predict the summary; commit and write nothing.")
     ] = False,
+    explain: Annotated[bool, Option("--explain", help="Write the reasons in a column `why`.")] = False,
     json: Json = False,
 ) -> None:
     """Choose an offer for every customer in a file.
@@ -43,7 +44,7 @@ def campaign(
     """
     import msgspec
 
-    from engine.files.campaign import OFFER_COLUMNS, Customers, Summary, offer_rows
+    from engine.files.campaign import OFFER_COLUMNS, WHY_COLUMN, Customers, Summary, offer_rows
     from engine.files.writer import table_writer
 
     if dry_run and out:
@@ -53,12 +54,12 @@ def campaign(
     if out and out.resolve() == file.origin:
         raise BadInput(f"--out {out} is the customer file: give another name")
     summary = Summary()
-    output = table_writer(out, OFFER_COLUMNS) if out else nullcontext()
+    output = table_writer(out, OFFER_COLUMNS | (WHY_COLUMN if explain else {})) if out else nullcontext()
     with client_of(config) as client, output as write:
         with progress("Checking the file"):
-            actions = client.actions(include_retired=True).values()
+            actions = client.catalogue().in_force()
             customers = Customers(file, actions, channel, id_column, client.catalogue().predictors)
-        requests = customers.requests(run_id, limit)
+        requests = customers.requests(run_id, limit, explain=explain)
         with progress("Deciding", customers.count) as advance:
             for decisions in client.stream_decisions(requests, dry_run=dry_run):
                 summary.add(decisions)
@@ -79,6 +80,8 @@ def _print(summary: Summary) -> None:
     print(f"{counted(summary.customers, 'customer')}: {summary.offered:,} with an offer{control}.")
     if summary.repeats:
         print(f"{summary.repeats:,} were decided before under this run id, and keep that decision.")
+    if summary.opted_out:
+        print(f"{summary.opted_out:,} of those have opted out since, and their offers are left out.")
     for title, counts in (("Action", summary.by_action), ("No offer", summary.by_reason)):
         if counts:
             print()

@@ -82,7 +82,7 @@ def history(
     )
     with client_of(config) as client:
         with progress("Checking the file"):
-            actions = list(client.actions(include_retired=True).values())
+            actions = client.catalogue().in_force()
             rows = HistoryFile(file, actions, choices, now_ms(), client.catalogue().predictors)
         result = rows.result
         with progress("Importing", result.read) as advance, explained():

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 def send(
     config: Config,
     topic: Annotated[
-        Literal["impressions", "responses", "requests", "actions"], Argument(help="What the file holds.")
+        Literal["impressions", "responses", "requests", "actions", "suppressions"],
+        Argument(help="What the file holds."),
     ],
     file: Annotated[Source, Argument(help="JSON, JSON Lines, CSV or Parquet; `-` is standard input.")],
     json: Json = False,
@@ -29,13 +30,16 @@ def send(
     campaign's offers can be sent as impressions just as they are. Impressions and responses that are sent twice count
     once. Answers to requests appear in `engine tail decisions`.
 
+    A sales file needs only customer_id, product_id and time; a bare date stands for the end of that day. An
+    opt-out needs only customer_id.
+
     In requests and impressions, columns that the setting `predictors` names become attributes.
     """
     from engine.files import sending
     from engine.files.messages import Messages
 
     with client_of(config) as client:
-        messages = Messages(file, topic, client.actions().values(), client.catalogue().predictors)
+        messages = Messages(file, topic, client.catalogue().in_force(), client.catalogue().predictors)
         if topic == "actions":
             plan = sending.planned_puts(messages, client.catalogue())
             refuse_risks(plan.differences)

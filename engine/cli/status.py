@@ -34,6 +34,9 @@ def status(config: Config, json: Json = False) -> None:
             "counted": _listed(found.counts),
             "dead letters": _listed(found.dead_letters),
         }
+        if total := sum(found.without_request_id.values()):
+            share = found.without_request_id["unprompted"] / total
+            rows["no request id"] = f"{total:,} responses, {share:.0%} of them unprompted"
         print("", *(shown(f"{name:<14}{value}") for name, value in rows.items()), sep="\n")
     raise Exit(0 if found.ok else 1)
 

@@ -44,6 +44,15 @@ def sums_by(groups: Ints, values: NDArray[Any], length: int = 0) -> Floats:
     return cast(Floats, np.bincount(groups, values, length))
 
 
+def matches(wanted: NDArray[Any], ordered: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Each pair of equal values: its place in `wanted`, and its place in the sorted array."""
+    starts = ordered.searchsorted(wanted)
+    counts = ordered.searchsorted(wanted, "right") - starts
+    return np.arange(len(wanted)).repeat(counts), np.arange(counts.sum()) + (
+        starts - counts.cumsum() + counts
+    ).repeat(counts)
+
+
 def grown[A: NDArray[Any]](array: A, length: int) -> A:
     """The array with zeros added along its first axis, up to `length`."""
     if len(array) >= length:

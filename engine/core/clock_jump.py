@@ -15,6 +15,7 @@ from engine.core.counting.events import ROW, Events
 from engine.core.counting.tally import Tally
 from engine.core.messages import CheckedRequest, Decision, codec
 from engine.core.store import DictStore
+from engine.core.suppression import Suppressions
 
 JUMP_MS = 3_600_000
 """A longer step is a jump. It is final once the clock has gone on from there for this long."""
@@ -25,9 +26,12 @@ _read_decision = msgspec.json.Decoder(Decision).decode
 
 
 class ClockJump:
-    def __init__(self, from_ms: int, to_ms: int, tally: Tally, stores: Sequence[DictStore]) -> None:
+    def __init__(
+        self, from_ms: int, to_ms: int, tally: Tally, stores: Sequence[DictStore], suppressions: Suppressions
+    ) -> None:
         self.from_ms, self._to_ms = from_ms, to_ms
         self._tally, self._stores = deepcopy(tally), stores
+        self._suppressions, self._spells = suppressions, suppressions.learned()
         self._rows, self._predictors = bytearray(), dict[int, bytes]()
         self._requests: list[CheckedRequest] = []
         self._decisions: list[bytes] = []
@@ -69,6 +73,7 @@ class ClockJump:
         """Put the stores back. Returns the tally as it was, and the work since, moved to `now_ms`."""
         for store in self._stores:
             store.roll_back()
+        self._suppressions.restore(self._spells)
         rows = np.frombuffer(self._rows, ROW)
         rows["forget_ms"] -= np.maximum(rows["arrival_ms"], rows["time_ms"]) - now_ms
         rows["time_ms"], rows["arrival_ms"] = np.minimum(rows["time_ms"], now_ms), now_ms

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Iterable
 
 from engine.clock import now_ms
-from engine.core.messages import CheckedAction, Condition, Scalar
+from engine.core.catalogue.conditions import LIST_OPERATORS, comparisons
+from engine.core.messages import CheckedAction, Condition, Scalar, limits
 from engine.core.messages.times import epoch_ms
 from engine.errors import BadInput
 from engine.files import cells
@@ -26,8 +27,8 @@ def rules_by_attribute(actions: Iterable[CheckedAction]) -> dict[str, Rules]:
     tested: dict[str, Rules] = defaultdict(lambda: defaultdict(list))
     for action in actions:
         if action.status == "active" and (action.ends_at is None or epoch_ms(action.ends_at) > now_ms()):
-            for rule in action.eligibility or ():
-                tested[rule.attribute][action.action_id].append(rule)
+            for rule in comparisons(action.eligibility):
+                tested[rule.attribute or ""][action.action_id].append(rule)
     return dict(tested)
 
 
@@ -38,10 +39,14 @@ def rules_of_channels(actions: Collection[CheckedAction], action_ids: Container[
 
 
 def rule_type(rules: Rules) -> type | None:
-    """`float`, `bool` or `str`; None if the rules disagree."""
-    values = [value for own in rules.values() for value in _values(own)]
-    kinds = {float if type(value) is int else type(value) for value in values}
-    return kinds.pop() if len(kinds) == 1 else None
+    """`float`, `bool`, `str` or `list`; None if the rules disagree. `missing` and `present` go with any."""
+    kinds = {
+        list if rule.op in LIST_OPERATORS else float if type(value) is int else type(value)
+        for own in rules.values()
+        for rule in own
+        for value in _values([rule])
+    }
+    return None if len(kinds) > 1 else kinds.pop() if kinds else str
 
 
 def attribute(table: Table, column: Column, rules: Rules) -> str:
@@ -54,22 +59,40 @@ def attribute(table: Table, column: Column, rules: Rules) -> str:
         return number
     if kind is bool:
         return cells.boolean(table, column)
-    if kind is str:
+    if kind in (str, list):
         table.refuse(column, f"strlen({column.sql}) > {_TEXT_BYTES}", f"is over {_TEXT_BYTES:,} bytes long")
-        _respell(table, column, rules, sorted({str(word) for own in rules.values() for word in _values(own)}))
+        words = sorted({str(word) for own in rules.values() for word in _values(own)})
+        if kind is list:
+            return _items(table, column, words)
+        _respell(table, column, rules, words)
         return column.sql
     raise BadInput(
         f"the rules compare {column.name!r} with values of several types, and a column has one type"
     )
 
 
+def _items(table: Table, column: Column, words: list[str]) -> str:
+    """A list, with the items that a rule names spelled as it does. `GOLD` must not slip past `not_contains gold`."""
+    listed, known = cells.id_list(table, column), f"[{', '.join(map(literal, words))}]"
+    cause = "may be a failed lookup: leave the cell empty if the customer has nothing"
+    table.refuse(column, f"regexp_full_match({column.sql}, '#.*[!?]|#N/A|#NV')", cause)
+    table.refuse(column, f"len({listed}) > {limits.LIST_ITEMS}", f"has over {limits.LIST_ITEMS:,} items")
+    [folded] = table.one(f"SELECT list_transform({known}, lambda word: {_folded('word')})")
+    place = f"list_position([{', '.join(map(literal, folded))}], {_folded('item')})"
+    seen = f"list_filter(list_transform({listed}, lambda raw: {cells.visible('raw')}), lambda own: own != '')"
+    spelled = f"CASE WHEN item IN {known} THEN item ELSE coalesce({known}[{place}], item) END"
+    missing = cells.marks_missing_text(table, column.sql)
+    return f"CASE WHEN NOT {missing} THEN list_transform({seen}, lambda item: {spelled}) END"
+
+
+def _folded(text: str) -> str:
+    narrow = f"translate({text}, {literal(_WIDE)}, {literal(unicodedata.normalize('NFKC', _WIDE))})"
+    plain = f"CASE WHEN strlen({text}) = length({text}) THEN {text} ELSE nfc_normalize({narrow}) END"
+    return rf"rtrim(regexp_replace(lower({plain}), '^(-?\d+)\.0+$', '\1'), '.')"
+
+
 def _respell(table: Table, column: Column, rules: Rules, words: list[str]) -> None:
     """Rules match exactly, so `GOLD` would slip past a rule that excludes `gold`, and `NULL` past any such rule."""
-
-    def folded(text: str) -> str:
-        narrow = f"translate({text}, {literal(_WIDE)}, {literal(unicodedata.normalize('NFKC', _WIDE))})"
-        plain = f"CASE WHEN strlen({text}) = length({text}) THEN {text} ELSE nfc_normalize({narrow}) END"
-        return rf"rtrim(regexp_replace(lower({plain}), '^(-?\d+)\.0+$', '\1'), '.')"
 
     table.db.execute(
         f"""CREATE OR REPLACE TABLE spellings AS
@@ -78,7 +101,7 @@ def _respell(table: Table, column: Column, rules: Rules, words: list[str]) -> No
             coalesce({cells.marks_missing_text(table, "seen")}, true) AS missing
         FROM (SELECT cell, {cells.visible("cell")} AS seen
             FROM (SELECT DISTINCT {column.sql} AS cell FROM cells) WHERE cell IS NOT NULL)
-        LEFT JOIN (SELECT unnest(?::VARCHAR[]) AS word) ON {folded("seen")} = {folded(cells.visible("word"))}
+        LEFT JOIN (SELECT unnest(?::VARCHAR[]) AS word) ON {_folded("seen")} = {_folded(cells.visible("word"))}
         GROUP BY cell, seen HAVING missing OR cell != min(word) OR unsure""",
         [words],
     )
@@ -96,7 +119,7 @@ def _respell(table: Table, column: Column, rules: Rules, words: list[str]) -> No
             [count] = table.one(update)
             how = f"as the rules spell it, such as {found[0]!r} as {found[1]!r}"
             if value == "NULL":
-                how = f"as missing, which passes no rule, such as {found[0]!r}; --literal keeps it"
+                how = f"as missing, such as {found[0]!r}; --literal keeps it"
             table.spelling.notify(f"Column {column.name!r}: text is read {how} ({count:,} in all).")
 
 
@@ -120,6 +143,5 @@ def _is_a_value(table: Table, column: Column, rules: Rules, word: str) -> bool:
 
 
 def _values(rules: Iterable[Condition]) -> list[Scalar]:
-    return [
-        value for rule in rules for value in (rule.value if isinstance(rule.value, list) else [rule.value])
-    ]
+    given = [rule.value for rule in rules if rule.value is not None]
+    return [value for own in given for value in (own if isinstance(own, list) else [own])]

@@ -8,6 +8,7 @@ import msgspec
 
 from engine.core.catalogue.predictors import Predictors
 from engine.core.messages import CheckedAction, Decision, limits
+from engine.core.outbound.commitments import OPTED_OUT_SINCE
 from engine.errors import BadInput
 from engine.files import cells, ids, names
 from engine.files.attributes import Rules, attribute, rules_by_attribute
@@ -26,6 +27,8 @@ OFFER_COLUMNS: dict[str, ColumnType] = {
     "reason": "VARCHAR",
 }
 
+WHY_COLUMN: dict[str, ColumnType] = {"why": "VARCHAR"}
+
 _SCORE = re.compile(r"scores?(\s*[.:]\s*|[_ -])(.+)", re.IGNORECASE | re.DOTALL)
 _BATCH_CELLS = 80_000
 
@@ -43,6 +46,7 @@ class OfferRow(msgspec.Struct, omit_defaults=True, gc=False):
     priority: float | None = None
     score: float | None = None
     reason: str | None = None
+    why: str | None = None
 
 
 class Summary(msgspec.Struct):
@@ -50,6 +54,8 @@ class Summary(msgspec.Struct):
     offered: int = 0
     control: int = 0
     repeats: int = 0
+    opted_out: int = 0
+    """Repeats that have lost an offer to an opt-out."""
     by_action: Counter[str] = msgspec.field(default_factory=Counter)
     by_reason: Counter[str] = msgspec.field(default_factory=Counter)
 
@@ -57,6 +63,7 @@ class Summary(msgspec.Struct):
         self.customers += len(decisions)
         self.control += [decision.group for decision in decisions].count("control")
         self.repeats += sum([decision.repeat for decision in decisions])
+        self.opted_out += [decision.detail for decision in decisions].count(OPTED_OUT_SINCE)
         self.by_action.update([offer.action_id for decision in decisions for offer in decision.actions])
         self.by_reason.update([str(decision.reason) for decision in decisions if not decision.actions])
         self.offered = self.customers - self.by_reason.total()
@@ -103,7 +110,7 @@ class Customers:
         self.unused_columns = table.unused(used | self.predictors.columns)
         self.count: int = table.one("SELECT count(*) FROM cells")[0]
 
-    def requests(self, run_id: str, limit: int = 1) -> Iterator[list[bytes]]:
+    def requests(self, run_id: str, limit: int = 1, *, explain: bool = False) -> Iterator[list[bytes]]:
         """Batches of requests, ordered by a hash of run and customer: the file's order decides nothing."""
         room = limits.ID_LENGTH - len(run_id) - 1
         if not run_id.strip() or ":" in run_id or room < 1:
@@ -113,6 +120,7 @@ class Customers:
         request_id = f"{literal(run_id + ':')} || {customer}"
         fields = {"request_id": request_id, "customer_id": customer, "channel": literal(self._channel)}
         fields |= {"limit": str(limit)} if limit > 1 else {}
+        fields |= {"explain": "true"} if explain else {}
         fields |= {"candidates": self._candidates} if self._candidates else {}
         for name, parts in (("attributes", self._attributes), ("scores", self._scores)):
             fields |= {name: cells.json_object(parts)} if parts else {}
@@ -190,14 +198,17 @@ class Customers:
 
 
 def offer_rows(decisions: Iterable[Decision]) -> list[OfferRow]:
-    """Nothing here differs between a decision and its repeat, so a rerun writes the same file."""
+    """Nothing here differs between a decision and its repeat, so a rerun writes the same file, but for opt-outs."""
     rows = []
     for d in decisions:
+        why = None if d.excluded is None else d.reasons() or None
         if not d.actions:
-            rows.append(OfferRow(d.request_id, d.customer_id, d.group, reason=d.reason))
+            rows.append(OfferRow(d.request_id, d.customer_id, d.group, reason=d.reason, why=why))
         for rank, o in enumerate(d.actions, 1):
             figures = o.propensity, o.sampled_propensity, o.priority, o.score
-            rows.append(OfferRow(d.request_id, d.customer_id, d.group, o.action_id, rank, *figures))
+            rows.append(
+                OfferRow(d.request_id, d.customer_id, d.group, o.action_id, rank, *figures, None, why)
+            )
     return rows
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from engine.core.messages import Action
+from engine.core.messages import Action, Product
 from engine.errors import BadInput
 from engine.files.writer import ColumnType, is_table, replacing, table_writer
 
@@ -17,11 +17,11 @@ _COLUMNS: dict[str, ColumnType] = {
     "min_propensity": "DOUBLE",
     **dict.fromkeys(("starts_at", "ends_at", "eligibility"), "VARCHAR"),
     "budget.max": "BIGINT",
-    **dict.fromkeys(("budget.period", "metadata"), "VARCHAR"),
+    **dict.fromkeys(("budget.period", "metadata", "product_id", "suppress", "attribution"), "VARCHAR"),
 }
 
 
-def write_actions(path: Path, actions: Iterable[Action]) -> None:
+def write_actions(path: Path, actions: Iterable[Action | Product]) -> None:
     """The name's ending picks the format; `-` is JSON on standard output."""
     fields = list(map(_fields, actions))
     if is_table(path):
@@ -42,7 +42,7 @@ def time_text(time_ms: int) -> str:
     return str(msgspec.to_builtins(datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=time_ms)))
 
 
-def _fields(action: Action) -> dict[str, Any]:
+def _fields(action: Action | Product) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.to_builtins(action)
     for name in fields.keys() & {"starts_at", "ends_at"}:
         fields[name] = time_text(fields[name])
@@ -51,6 +51,6 @@ def _fields(action: Action) -> dict[str, Any]:
 
 def _row(fields: dict[str, Any]) -> dict[str, object]:
     row = fields | {f"{name}.{k}": v for name in ("prior", "budget") for k, v in fields.get(name, {}).items()}
-    for name in fields.keys() & {"eligibility", "metadata"}:
+    for name in fields.keys() & {"eligibility", "metadata", "suppress", "attribution"}:
         row[name] = msgspec.json.encode(fields[name]).decode()
     return row

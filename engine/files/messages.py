@@ -3,13 +3,15 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from engine.core.catalogue.predictors import Predictors
-from engine.core.messages import Action, CheckedAction, Impression, Request, Response
+from engine.core.counting.responses import near_request_id
+from engine.core.messages import Action, CheckedAction, Impression, Request, Response, Suppression
 from engine.core.messages.refusals import Refusal
 from engine.errors import BadInput
 from engine.files import cells, ids, names, times
@@ -20,7 +22,7 @@ from engine.files.profiles import Rows
 from engine.files.source import Source, Spelling
 from engine.files.table import Column, Table, key
 
-InputTopic = Literal["actions", "requests", "impressions", "responses"]
+InputTopic = Literal["actions", "requests", "impressions", "responses", "suppressions"]
 Reading = Callable[[Table, Column], str]
 
 _TYPES: dict[str, type[msgspec.Struct]] = {
@@ -28,7 +30,10 @@ _TYPES: dict[str, type[msgspec.Struct]] = {
     "requests": Request,
     "impressions": Impression,
     "responses": Response,
+    "suppressions": Suppression,
 }
+_NEEDED = {"actions": (names.ACTION + names.PRODUCT,), "responses": (names.CUSTOMER,)}
+"""The columns of the topics whose messages come in two shapes. Other topics need their required fields."""
 _BATCH = 10_000
 
 
@@ -51,17 +56,26 @@ _READINGS: dict[str, Reading] = {
     "request_id": ids.identifier,
     "customer_id": ids.customer,
     **dict.fromkeys(("action_id", "channel"), ids.name),
+    **dict.fromkeys(("product_id", "channel?", "action_id?"), partial(ids.name, required=False)),
+    "response_id": partial(ids.identifier, required=False),
     "outcome": _outcome,
+    **dict.fromkeys(("until", "time?"), times.end_of_day_ms),
     "candidates": cells.id_list,
     **dict.fromkeys(("time", "expires_at", "starts_at", "ends_at"), times.time_ms),
     **dict.fromkeys(("score", "min_reach", "min_propensity"), cells.share),
     **dict.fromkeys(("value", "weight", "prior.positives", "prior.negatives"), cells.number),
     **dict.fromkeys(("limit", "position", "budget.max"), cells.whole_number),
     **dict.fromkeys(("eligibility", "scores", "attributes", "prior", "budget"), cells.json),
-    "explain": cells.boolean,
+    **dict.fromkeys(("suppress", "suppress.after_ignored"), cells.json),
+    **dict.fromkeys(("explain", "lifted", "attribution", "undated"), cells.boolean),
     "metadata": _json_or_text,
 }
-_PARTS = {"prior": ("positives", "negatives"), "budget": ("max", "period")}
+"""With `?`, a field as it is read where it may be empty, or where a response has no request id."""
+_PARTS = {
+    "prior": ("positives", "negatives"),
+    "budget": ("max", "period"),
+    "suppress": ("after_positive", "after_ignored"),
+}
 """Objects with fixed fields, which a table may spell as `prior.positives`."""
 
 
@@ -76,7 +90,7 @@ class Messages:
         predictors: Predictors = NO_PREDICTORS,
     ) -> None:
         """The rules of `actions`, and the `predictors`, say which of a table's columns are attributes."""
-        self._source, self.topic = source, topic
+        self._source, self.topic, self.notify = source, topic, source.spelling.notify
         self._table: Table | None = None
         self.skipped = 0
         """Rows of a campaign's file that hold no offer, and so are no impression."""
@@ -84,7 +98,7 @@ class Messages:
         self.predictors: list[str] = []
         self.left_out: dict[str, Reason] = {}
         self._chosen: PredictorColumns | None = None
-        strict = topic in ("actions", "requests")
+        strict = topic in ("actions", "requests", "suppressions")
         # Where unknown fields are refused, JSON can go as it is. Elsewhere, one named `date` would be lost.
         if strict and source.is_json:
             if replace(source.spelling, encoding=None, notify=Spelling.notify) != Spelling():
@@ -94,7 +108,9 @@ class Messages:
                 )
             return
         fields = msgspec.structs.fields(_TYPES[topic])
-        table = self._table = Table(source, [names.of(field.name) for field in fields if field.required])
+        table = self._table = Table(
+            source, _NEEDED.get(topic) or [names.of(own.name) for own in fields if own.required]
+        )
         reason = table.find("reason") if topic == "impressions" else None
         if reason:
             no_offer = f"{ids.name(table, table.column(*names.ACTION), required=False)} IS NULL"
@@ -102,7 +118,7 @@ class Messages:
                 f"DELETE FROM cells WHERE {no_offer} AND {cells.text(table, reason)} NOT NULL"
             )
         columns = {field.name: _column(table, topic, field.name) for field in fields}
-        values, used = _fields(table, columns)
+        values, used = _fields(table, columns, _lenient(table, topic, columns))
         if "attributes" in columns:
             used |= self._add_attributes(table, values, used, list(actions), predictors)
         if strict and (unknown := [column.name for column in table.columns if column not in used]):
@@ -205,7 +221,34 @@ def _rules(table: Table, topic: InputTopic, actions: list[CheckedAction]) -> dic
     return rules_of_channels(actions, named)
 
 
-def _fields(table: Table, columns: dict[str, Column | None]) -> tuple[dict[str, str], set[Column]]:
+def _lenient(table: Table, topic: InputTopic, columns: dict[str, Column | None]) -> tuple[str, ...]:
+    """The fields to read in their `?` way. Raises if a column that this shape of message needs is not there."""
+    if topic == "suppressions":
+        return ("channel",)
+    if topic == "actions":
+        if columns["product_id"]:
+            return "action_id", "channel"
+        table.column("channel")
+        table.column("direction")
+    if topic == "responses" and not columns["request_id"]:
+        if near := near_request_id(tuple(table.header)):
+            raise BadInput(
+                f"{table.name} has no column request_id, but {near!r} looks like one: rename or remove it"
+            )
+        if not (columns["time"] and (columns["action_id"] or columns["product_id"])):
+            raise BadInput(
+                f"{table.name} has no column request_id, so it needs a time, and an action_id or a product_id"
+            )
+        return "action_id", "time"
+    if topic == "responses":
+        table.column(*names.ACTION)
+        table.column(*names.OUTCOME)
+    return ()
+
+
+def _fields(
+    table: Table, columns: dict[str, Column | None], lenient: tuple[str, ...]
+) -> tuple[dict[str, str], set[Column]]:
     """SQL for each field of a row's message, and the columns that they take."""
     used: set[Column] = set()
 
@@ -215,7 +258,7 @@ def _fields(table: Table, columns: dict[str, Column | None]) -> tuple[dict[str, 
 
     fields: dict[str, str] = {}
     for name, whole in columns.items():
-        fields |= read(name, whole, _READINGS.get(name, cells.text))
+        fields |= read(name, whole, _READINGS.get(f"{name}?" if name in lenient else name, cells.text))
         inner: dict[str, str] = {}
         for part in _PARTS.get(name, ()):
             inner |= read(part, table.find(f"{name}.{part}"), _READINGS.get(f"{name}.{part}", cells.text))

@@ -15,10 +15,14 @@ RESPONSE_TIME = (
     "responded_at",
     "response_date",
     "clicked_at",
+    "sale_date",
+    "sold_at",
     "pxOutcomeTime",
 )
 
-_BY_FIELD = {names[0]: names for names in (CUSTOMER, ACTION, REQUEST, OUTCOME, TIME)}
+PRODUCT = ("product_id", "product")
+
+_BY_FIELD = {names[0]: names for names in (CUSTOMER, ACTION, REQUEST, OUTCOME, TIME, PRODUCT)}
 
 
 def of(field: str) -> Names:

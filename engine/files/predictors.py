@@ -183,6 +183,11 @@ class PredictorColumns:
             elif rule_type(rules) is str:
                 attribute(self._table, column, rules)
                 kinds[column] = "checked"
+            elif rule_type(rules) is list:
+                self._table.db.execute(
+                    f"UPDATE cells SET {column.sql} = to_json({attribute(self._table, column, rules)})"
+                )
+                kinds[column] = "text"
         return kinds | guess_kinds(
             self._table, {c: profile for c, profile in found.items() if c not in kinds}
         )

@@ -73,6 +73,13 @@ def time_ms(table: Table, column: Column) -> str:
     return value
 
 
+def end_of_day_ms(table: Table, column: Column) -> str:
+    """Like `time_ms`, but a bare date stands for the last moment of its day."""
+    start, parts = time_ms(table, column), _parts(column.sql)
+    next_day = f"epoch_ms((to_timestamp(({start}) / 1000)::TIMESTAMP + INTERVAL 1 DAY)::TIMESTAMPTZ)"
+    return f"CASE WHEN {parts}['day'] != '' AND {parts}['hour'] = '' THEN {next_day} - 1 ELSE {start} END"
+
+
 def time_ms_or_null(table: Table, column: Column) -> str:
     _set_zone(table)
     cell = column.sql

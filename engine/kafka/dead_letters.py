@@ -40,10 +40,11 @@ class DeadLetter(NamedTuple):
         """The value to send again. An event without a time gets that of its first arrival."""
         try:
             event = spellings.fields_of(codec.unframed(self.value or b""))
-            spellings.respell(event, ("time",))
+            spellings.respell(event, ("time", "request_id"))
         except ValueError, RecursionError:
             return self.value or b""
-        if bytes(event.get("time", b"null")) != b"null":
+        # Without a request id, the time identifies the event, so it cannot be made up.
+        if bytes(event.get("time", b"null")) != b"null" or bytes(event.get("request_id", b"null")) == b"null":
             return self.value or b""
         return codec.encode(event | {"time": self.arrival_ms})
 

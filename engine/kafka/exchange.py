@@ -12,11 +12,11 @@ from engine.core.catalogue import Catalogue
 from engine.core.deciding.portions import portions
 from engine.core.messages import CheckedRequest, Decision
 from engine.core.messages.requests import checked_requests
-from engine.errors import BadInput, EngineError
+from engine.errors import EngineError
 from engine.kafka.cluster import Cluster
-from engine.kafka.formats import OutboundBatch, Reply, pack, unpack
+from engine.kafka.formats import OutboundBatch, Reply, unpack
 from engine.kafka.reader import Reader
-from engine.kafka.routing import CORRELATION, correlations_of, owner_of
+from engine.kafka.routing import CORRELATION, correlations_of, to_owner
 from engine.kafka.writer import Headers, Records, Writer
 
 _decode = msgspec.json.Decoder(Decision).decode
@@ -76,9 +76,8 @@ def stream(
     dry_run: bool,
     timeout_s: float,
 ) -> Iterator[list[Decision]]:
-    """Hand packed requests straight to their channel's owner, and yield each batch's decisions in order."""
-    width, run = len(cluster.partitions("outbound")), os.urandom(9).hex()
-    sent = [0] * width
+    """Hand packed requests straight to the outbound owner, and yield each batch's decisions in order."""
+    run, sent = os.urandom(9).hex(), 0
     waiting: deque[tuple[bytes, int, bool]] = deque()
     replies: dict[bytes | None, list[bytes]] = {}
     decisions: list[Decision] = []
@@ -106,17 +105,13 @@ def stream(
     with Reader.of(cluster, "replies", from_start=False) as reader:
         for values in batches:
             requests = checked_requests(values, checked_ms := now_ms())
-            channels = {request.channel for request in requests}
-            if len(channels) > 1:
-                raise BadInput("the requests of one batch must all be for the same channel")
-            owner = owner_of(channels.pop() if channels else "", catalogue, width) or 0
             for portion in portions(requests, list(map(len, values)), catalogue):
-                part, key = list(values[portion]), f"{run}-{owner}-{sent[owner]}".encode()
+                part, key = list(values[portion]), f"{run}-{sent}".encode()
                 if part:
-                    place = (run, sent[owner]) if dry_run else None
+                    place = (run, sent) if dry_run else None
                     passed = OutboundBatch(part, [checked_ms] * len(part), reply=key, dry_run=place)
-                    writer.send(Records("outbound", [pack(passed)], partition=owner))
-                    sent[owner] += 1
+                    writer.send(to_owner(passed))
+                    sent += 1
                 replies[key := key if part else os.urandom(9)] = []
                 waiting.append((key, len(part), portion.stop == len(values)))
                 yield from receive(reader, _BATCHES_AHEAD)

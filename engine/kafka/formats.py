@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from engine.core.counting.progress import Horizon, Mark, Progress
-from engine.core.counting.unlearned import Recent, Responses
+from engine.core.counting.unlearned import LooseResponses, Recent, Responses
 from engine.core.evaluation.lift import Lift
 from engine.core.learning.personal.findings import Summary
 from engine.errors import EngineError
@@ -42,6 +42,12 @@ class ExamplesHeader(Header, array_like=True):
 
     VERSION = 3
     predictors: dict[int, bytes]
+
+
+class SpellsHeader(Header, array_like=True):
+    """`spells`. The body holds what a ledger has found that some customers took, or keep ignoring."""
+
+    VERSION = 3
 
 
 class ModelHeader(Header, array_like=True):
@@ -129,6 +135,7 @@ class Report(Header):
     lift_pages: int = 0
     """How many `Lifts` records, just before this one, hold further channels."""
     recent: Responses = msgspec.field(default_factory=Responses)
+    loose: LooseResponses = msgspec.field(default_factory=LooseResponses)
 
 
 class Lifts(Header):
@@ -150,15 +157,17 @@ class SettingsChange(Header):
 
 
 class OutboundBatch(Header, array_like=True):
-    """`outbound`: checked requests for one partition's channels."""
+    """`outbound`: checked requests, or the contacts that impressions have reported."""
 
+    VERSION = 3
     values: list[bytes]
     arrivals_ms: list[int]
     correlations: list[bytes | None] | None = None
     reply: bytes | None = None
     """If set, the decisions also go to `replies` under this key."""
     dry_run: tuple[str, int] | None = None
-    """The run's name, and the batch's place among that run's batches for this partition."""
+    """The run's name, and the batch's place among that run's batches."""
+    contacts: bytes = b""
 
 
 class Reply(Header, array_like=True):

@@ -1,15 +1,13 @@
-"""How requests reach the one owner of their channel, and how decisions find their caller and the ledger."""
+"""How outbound requests reach their one owner, and how decisions find their caller and the ledger."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from confluent_kafka import Message
-from xxhash import xxh3_64_intdigest
 
-from engine.core.catalogue import Catalogue
 from engine.core.counting.offers import Offers
 from engine.core.messages import Decision
-from engine.kafka.formats import OffersHeader, pack
+from engine.kafka.formats import OffersHeader, OutboundBatch, pack
 from engine.kafka.writer import Headers, Records
 
 CORRELATION = "correlation"
@@ -17,11 +15,9 @@ CORRELATION = "correlation"
 _CORRELATION_BYTES = 256
 
 
-def owner_of(channel: str, catalogue: Catalogue, partitions: int) -> int | None:
-    """The partition of `outbound` that holds all of a channel's memory; `None` if any process may decide."""
-    return (
-        xxh3_64_intdigest(channel.encode()) % partitions if channel in catalogue.outbound_channels else None
-    )
+def to_owner(batch: OutboundBatch) -> Records:
+    """One partition of `outbound` holds the memory of all channels, so that limits and budgets can span them."""
+    return Records("outbound", [pack(batch)], partition=0)
 
 
 def correlations_of(messages: Sequence[Message]) -> list[bytes | None]:

@@ -67,6 +67,7 @@ def specs(layout: Layout) -> dict[str, Spec]:
         "requests": Spec(wide, _ARRIVAL | _EVERY_RECORD, kept(3)),
         "impressions": Spec(wide, _ARRIVAL | _EVERY_RECORD, kept(14)),
         "responses": Spec(wide, _ARRIVAL | _EVERY_RECORD, kept(14)),
+        "suppressions": Spec(1, _ARRIVAL | _FOR_EVER, {}, fixed_partitions=True),
         "decisions": Spec(wide, _EVERY_RECORD | _LARGE, kept(7)),
         "beliefs": Spec(1, _LATEST, _SHORT_TAIL),
         "reach-caps": Spec(1, _LATEST, _SHORT_TAIL),
@@ -75,14 +76,16 @@ def specs(layout: Layout) -> dict[str, Spec]:
         "progress": Spec(1, _LATEST, _SHORT_TAIL, fixed_partitions=True),
         "imports": Spec(1, _LATEST, _SHORT_TAIL, fixed_partitions=True),
         "budgets": Spec(1, _LATEST, _SHORT_TAIL, fixed_partitions=True),
-        "outbound": Spec(wide, _ARRIVAL | _EVERY_RECORD | _LARGE, kept(3)),
+        # One owner has all channels. Format 1 made more partitions, which only pass their records on.
+        "outbound": Spec(1, _ARRIVAL | _EVERY_RECORD | _LARGE, kept(3)),
         "replies": Spec(1, _EVERY_RECORD | _LARGE, kept(1 / 24), fixed_partitions=True),
         "offers": Spec(wide, _ARRIVAL | _EVERY_RECORD | _LARGE, kept(7)),
-        "commitments": Spec(wide, _ARRIVAL | _FOR_EVER | _LARGE, _TRIMMED),
+        "commitments": Spec(1, _ARRIVAL | _FOR_EVER | _LARGE, _TRIMMED),
         "journal": Spec(journal, _ARRIVAL | _FOR_EVER | _LARGE, _TRIMMED),
         "checkpoints": Spec(journal, _LATEST, _SHORT_TAIL),
         "entries": Spec(1, _FOR_EVER | _LARGE, _TRIMMED, fixed_partitions=True),
         "belief-state": Spec(1, _LATEST, _SHORT_TAIL | _PAGES, fixed_partitions=True),
+        "spells": Spec(1, _FOR_EVER | _LARGE, {}, fixed_partitions=True),
         "examples": Spec(1, _ARRIVAL | _EVERY_RECORD | _LARGE, kept(7), fixed_partitions=True),
         "trainer-state": Spec(1, _LATEST, _SHORT_TAIL | _PAGES | _CLEANED, fixed_partitions=True),
         "models": Spec(1, _ARRIVAL | _LATEST | _LARGE, _SHORT_TAIL | _CLEANED, fixed_partitions=True),
@@ -90,9 +93,9 @@ def specs(layout: Layout) -> dict[str, Spec]:
     }
 
 
-PUBLIC = tuple(specs(Layout()))[:8]
+PUBLIC = tuple(specs(Layout()))[:9]
 FOR_CLIENTS = (*PUBLIC, "settings", "progress", "imports", "budgets", "outbound", "replies", "offers")
-FOR_CLIENTS += ("examples", "models", "findings")
+FOR_CLIENTS += ("examples", "models", "findings", "spells")
 ALL = tuple(specs(Layout()))
 
 _TWINS = {"checkpoints": "journal", "commitments": "outbound"}

@@ -11,11 +11,11 @@ from engine.core.counting.entries import ENTRY
 from engine.core.counting.events import BLANK_ROW
 from engine.core.counting.loud_customers import LoudCustomers
 
-_OLD_ROW_BYTES, _OLD_ENTRY_BYTES, _TALLY_COLUMNS = 60, 34, 7
+_OLD_ROW_BYTES, _OLD_ENTRY_BYTES, _TALLY_COLUMNS = 60, 34, 9
 
 
 def journal(body: memoryview) -> bytes:
-    """Rows had no position, probability, value or predictors."""
+    """Rows had no position, probability, value, predictors, person or product."""
     offsets_end = len(body) // (8 + _OLD_ROW_BYTES) * 8
     return bytes(body[:offsets_end]) + _widened(body[offsets_end:], _OLD_ROW_BYTES, BLANK_ROW)
 
@@ -26,7 +26,7 @@ def entries(body: memoryview) -> bytes:
 
 
 def tally(body: memoryview) -> bytes:
-    """It had no early positives, uploads, loud customers or positions."""
+    """It had no early positives, responses without a request id, uploads, loud customers or positions."""
     old = unpacked(body)
     buckets, kinds, actions = old["history.sums"].shape
     added = {f"loud.{name}": array for name, array in LoudCustomers().dump().items()} | {

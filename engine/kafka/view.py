@@ -4,24 +4,31 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, groupby
 
 import msgspec
+import numpy as np
 from confluent_kafka import Message
 
 from engine.core.arrays import NEVER
-from engine.core.catalogue import Catalogue
+from engine.core.catalogue import Catalogue, Revision
 from engine.core.catalogue.settings import Settings, setting_name
 from engine.core.learning.personal.model import Model
 from engine.core.messages import Belief, ReachCap
 from engine.core.messages.refusals import Refusal, batch_too_large
+from engine.core.suppression import Suppressions
+from engine.core.suppression.opt_outs import read_opt_outs
+from engine.core.suppression.spells import SPELL
 from engine.errors import EngineError
 from engine.kafka.cluster import Cluster, Partition
-from engine.kafka.formats import SettingsChange, pack, unpack
+from engine.kafka.formats import SettingsChange, SpellsHeader, pack, unpack
 from engine.kafka.models import models_of
 from engine.kafka.reader import Reader
 from engine.kafka.writer import Records, Writer
 
 CATALOGUE = _ACTIONS, _SETTINGS = Partition("actions"), Partition("settings")
 
-LEARNED = ("beliefs", "reach-caps", "models")
+SUPPRESSION = OPT_OUTS, SPELLS = Partition("suppressions"), Partition("spells")
+
+LEARNED = ("beliefs", "reach-caps", "models", "suppressions", "spells")
+"""What a process follows if it decides."""
 
 
 class Latest[M: (Belief, ReachCap)]:
@@ -47,10 +54,14 @@ class Latest[M: (Belief, ReachCap)]:
 class View:
     """It changes only inside `poll` and `catch_up`, so its owner needs no lock."""
 
-    def __init__(self, cluster: Cluster, *, learned: Sequence[str] = ()) -> None:
-        """`learned` names the topics to follow out of `LEARNED`."""
+    def __init__(
+        self, cluster: Cluster, *, learned: Sequence[str] = (), history: list[Revision] | None = None
+    ) -> None:
+        """`learned` names the topics to follow out of `LEARNED`. Each put is added to `history`."""
         self.catalogue = Catalogue()
+        self.catalogue.history = history
         self.beliefs, self.reach_caps = Latest(Belief), Latest(ReachCap)
+        self.suppressions = Suppressions()
         self._models: dict[int, Model | None] = {}
         self._unread_models: dict[bytes | None, bytes | None] = {}
         self.first_settings: Settings | None = None
@@ -63,7 +74,9 @@ class View:
         self._format_1_puts = 0
         cluster.pin({partition.topic for partition in self.partitions})
         starts = cluster.offsets(self.partitions, "start")
-        if cut := [cluster.name(partition.topic) for partition in CATALOGUE if starts[partition]]:
+        if cut := [
+            cluster.name(partition.topic) for partition in (*CATALOGUE, OPT_OUTS) if starts.get(partition)
+        ]:
             raise EngineError(
                 "input_lost", f"the first records of {cut[0]} were deleted; restore it from a backup"
             )
@@ -134,6 +147,12 @@ class View:
             self.catalogue.format_1 = format_1
             self._put(list(run))
         self.catalogue.format_1 = self._format_1_puts == NEVER
+        if opt_outs := by_topic.pop("suppressions", ()):
+            values, times_ms = [m.value() or b"" for m in opt_outs], [m.timestamp()[1] for m in opt_outs]
+            self.suppressions.add(read_opt_outs(values, times_ms)[0])  # an agent reports the refused ones
+        if spells := by_topic.pop("spells", ()):
+            bodies = (unpack(SpellsHeader, message.value() or b"")[1] for message in spells)
+            self.suppressions.add(np.frombuffer(b"".join(bodies), SPELL))
         unread = {
             "beliefs": self.beliefs.unread,
             "reach-caps": self.reach_caps.unread,

@@ -24,8 +24,6 @@ class Agent(ABC):
     """With `{}` for the partition's number. Without one, outputs are plain writes and the offset is committed later."""
     outputs: ClassVar[Sequence[str]] = ()
     """The topics that its transactions write."""
-    reads_catalogue: ClassVar[bool] = True
-    """Whether each batch waits for the puts and settings that were acknowledged before it."""
     batch_records = 30_000
     batch_bytes = 3 << 20
     pace_s = 0.0
@@ -35,6 +33,11 @@ class Agent(ABC):
 
     def __init__(self, context: Context, partition: Partition) -> None:
         self.context, self.partition = context, partition
+
+    @property
+    def reads_catalogue(self) -> bool:
+        """Whether each batch waits for the puts and settings that were acknowledged before it."""
+        return True
 
     async def open(self, kafka: Connection) -> int:
         """Load what earlier owners committed, now that they are fenced, and return the offset to go on from."""

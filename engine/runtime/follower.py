@@ -11,7 +11,7 @@ from engine.clock import Patience
 from engine.core.deciding.decider import Decider
 from engine.kafka.cluster import Cluster, Partition
 from engine.kafka.models import ignored_record
-from engine.kafka.view import CATALOGUE, View
+from engine.kafka.view import CATALOGUE, SUPPRESSION, View
 from engine.kafka.writer import Writer
 from engine.runtime.batcher import shared
 from engine.runtime.connection import blocking
@@ -25,8 +25,8 @@ class Follower(View):
 
     def __init__(self, cluster: Cluster, *, learned: Sequence[str], inputs: Sequence[str] = ()) -> None:
         super().__init__(cluster, learned=learned)
-        self._decider = Decider(self.catch_up(), np.random.default_rng())
-        self.inputs, self.awaited = inputs, list(CATALOGUE)
+        self._decider = Decider(self.catch_up(), np.random.default_rng(), self.suppressions)
+        self.inputs, self.awaited = inputs, [own for own in self.partitions if own in CATALOGUE + SUPPRESSION]
         self.ends: dict[Partition, int] = {}
         """How far `caught_up` last found the `awaited` partitions to go."""
         self.updates = 0

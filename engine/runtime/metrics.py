@@ -20,6 +20,7 @@ _EMPTY_REASONS = (
     "no_candidates",
     "not_started",
     "ended",
+    "suppressed",
     "ineligible",
     "reach_cap",
     "budget",

@@ -11,7 +11,7 @@ from engine.agents.journal import Journal
 from engine.agents.ledger import LedgerAgent
 from engine.agents.maturity import MaturityAgent
 from engine.agents.outbound import OutboundAgent
-from engine.agents.puts import PutsAgent
+from engine.agents.puts import OptOutsAgent, PutsAgent
 from engine.agents.trainer import TrainerAgent
 from engine.config import Config, Role
 from engine.core.counting.intake import KINDS, SOURCES
@@ -88,6 +88,7 @@ def _learners(context: Context, view: Follower, app: App) -> dict[str, MakeAgent
     view.awaited.append(MODELS)  # so that a report says which models its beliefs go with
     return {
         "actions": partial(PutsAgent, context),
+        "suppressions": partial(OptOutsAgent, context),
         **dict.fromkeys(KINDS, partial(IntakeAgent, context, journal=journal)),
         "offers": partial(OffersAgent, context, journal=journal),
         "journal": partial(LedgerAgent, context),

@@ -63,7 +63,7 @@ def test_order_repeats_batches_and_restarts_do_not_change_the_counts(shown, answ
     random.shuffle(rows)
     while rows:
         size = random.randint(1, 12)
-        posting, rows = ledger.post(Events(np.array(rows[:size], ROW), {}), memory), rows[size:]
+        posting, rows = ledger.post(Events(np.array(rows[:size], ROW), {}), memory, catalogue()), rows[size:]
         memory.write(posting.writes)
         tally.add([posting.entries], known)
         tally.advance(random.randint(START - 100, now))
@@ -92,7 +92,7 @@ def test_ids_that_are_easily_confused_stay_apart():
 def test_ids_that_share_their_first_half_stay_apart():
     rows = filled(BLANK_ROW, 6)
     rows["id"][:, 1], rows["kind"] = [1, 2, 1, 3, 2, 1], 2
-    posting = ledger.post(Events(rows, {}), DictStore())
+    posting = ledger.post(Events(rows, {}), DictStore(), catalogue())
     assert (len(posting.entries), posting.repeats) == (3, 3)
 
 

@@ -82,7 +82,7 @@ def test_order_repeats_and_batches_do_not_change_the_examples(
     while parts:
         size = random.randint(1, 6)
         events, parts = Events.joined(parts[:size]), parts[size:]
-        posting = ledger.post(events, store)
+        posting = ledger.post(events, store, known)
         posted.append(ledger.with_predictors(posting.examples, events, store))
         store.write(posting.writes)
 
@@ -98,7 +98,7 @@ def test_all_that_is_kept_of_a_decision_is_forgotten_and_a_plain_state_stays_sho
     decision = Decision("r1", "c1", "web", START, "model", False, offers, attributes={"age": 1})
     shown = read_events("impressions", [json.dumps(event(n)).encode() for n in (1, 2)], START, known).events
     for events in (Offers(known).add([decision], START).take(), shown):
-        store.write((posting := ledger.post(events, store)).writes)
+        store.write((posting := ledger.post(events, store, known)).writes)
     assert sorted(map(len, posting.writes.values)) == [38, 91]
     store.forget(START + 2 * (WINDOWS["a"] + GRACE) + 1)
     assert len(store) == 1  # the summary

@@ -40,7 +40,7 @@ class Feed:
         events = read_events(
             kind, [json.dumps(own).encode() for own in messages], self.now_ms, self.catalogue
         ).events
-        posting = ledger.post(events, self.store)
+        posting = ledger.post(events, self.store, self.catalogue)
         self.store.write(posting.writes)
         self.trainer.add(
             ledger.with_predictors(posting.examples, events, self.store), self.catalogue, self.now_ms

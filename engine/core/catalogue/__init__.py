@@ -4,20 +4,23 @@ An action's *slot* is its place among the accepted first puts. Stored data names
 puts are accepted is part of the stored format.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from engine.core.arrays import Floats, Hashes, Ints, hashes
+from engine.core.arrays import NEVER, Floats, Hashes, Ints, Mask, hashes
 from engine.core.catalogue import contact_limits
-from engine.core.catalogue.actions import AnswerSizes, answer_sizes, normalised
-from engine.core.catalogue.changes import changed, read_puts
+from engine.core.catalogue.actions import AnswerSizes, answer_sizes
+from engine.core.catalogue.changes import Put, read_puts, subject_of
+from engine.core.catalogue.judge import Entry, Judge
 from engine.core.catalogue.predictors import Predictors, read_predictors
+from engine.core.catalogue.products import product_of, scope_of, under
 from engine.core.catalogue.settings import Settings, setting_name
-from engine.core.messages import Action, ActionChange, CheckedAction, codec, limits
+from engine.core.messages import Action, CheckedAction, CheckedProduct, Suppress
 from engine.core.messages.refusals import Refusal, Refused
-from engine.core.messages.times import duration_ms, refuse_date_digits
+from engine.core.messages.times import duration_ms
 
 _ACTION_SEED = 3
 
@@ -37,13 +40,27 @@ class Columns(NamedTuple):
     window_since_ms: Ints
     prior_positives: Floats
     prior_negatives: Floats
+    outbound: Mask
+    followed: Mask
+    """Whether each customer's events are kept together, for attribution and suppression."""
+    product: Ints
+    """Its scope."""
+    ignored: Ints
+    """The count, `within` and `pause` of its own `after_ignored`, and of its product's; zeros where there is none."""
+
+
+class Revision(NamedTuple):
+    version: int
+    time_ms: int
+    old: Entry | None
+    new: Entry
 
 
 class CheckedPuts(NamedTuple):
     """Puts by their places in the batch."""
 
-    given: dict[int, Action | ActionChange]
-    accepted: dict[int, CheckedAction]
+    given: dict[int, Put]
+    accepted: dict[int, Entry]
     refusals: list[Refusal]
 
 
@@ -53,13 +70,20 @@ class Catalogue:
     def __init__(self, settings: Settings | None = None) -> None:
         self.actions: list[CheckedAction] = []
         self.slots: dict[str, int] = {}
+        self.products: dict[str, CheckedProduct] = {}
+        self.sold = defaultdict[str, list[int]](list)
+        """The slots of each product, with or without a record."""
         self.channels: dict[str, Channel] = {}
         self.outbound_channels: set[str] = set()
         self.settings = settings or Settings()
         self.version = 0
         """Grows with every change, so that anything derived from the catalogue knows when it is stale."""
         self.action_versions: list[int] = []
-        self.settings_version = 0
+        self.settings_version = self.products_version = 0
+        self.puts = 0
+        """How many puts and changes have been accepted: a decision's `catalogue_version`. All processes agree on it."""
+        self.history: list[Revision] | None = None
+        """If it is a list, each of them is added to it."""
         self.format_1 = False
         """Whether puts are judged as format 1 judged them, so that those that it stored keep their slots."""
         self._sizes: dict[str, AnswerSizes] = {}
@@ -72,38 +96,29 @@ class Catalogue:
 
     def check(self, values: Sequence[bytes], arrivals_ms: Sequence[int]) -> CheckedPuts:
         """What `put` would accept, and what it would refuse. Changes nothing."""
-        given_by_item, refusals = read_puts(values, respell=not self.format_1)
-        accepted: dict[int, CheckedAction] = {}
-        latest: dict[str, CheckedAction] = {}
+        given, refusals = read_puts(values, format_1=self.format_1)
         directions = {name: channel.direction for name, channel in self.channels.items()}
-        room = limits.ACTIONS - len(self.actions)
-        for item, given in sorted(given_by_item.items()):
-            name = str(given.action_id)
-            current = latest.get(name) or self.get(name)
+        judge, accepted = Judge(self.actions, self.slots, self.products, directions, self.format_1), {}
+        for item, put in sorted(given.items()):
             try:
-                if isinstance(given, ActionChange):
-                    if self.format_1:
-                        raise Refused(
-                            "conflict", "workers of release 0.1.0 cannot change it: upgrade them first"
-                        )
-                    given = changed(current, given)
-                action = normalised(given, arrivals_ms[item], current.status if current else "active")
-                _check_fit(action, current, directions.get(action.channel), room)
-                if not self.format_1:
-                    _check_since_format_2(given, current, directions)
+                accepted[item] = judge.accepted(put, arrivals_ms[item])
             except Refused as refused:
-                refusals.append(Refused(refused.reason, f"action {name[:300]!r}: {refused}").at(item))
-                continue
-            room -= current is None
-            latest[name], directions[action.channel] = action, action.direction
-            accepted[item] = action
-        return CheckedPuts(given_by_item, accepted, refusals)
+                kind, name = subject_of(put)
+                refusals.append(Refused(refused.reason, f"{kind} {name[:300]!r}: {refused}").at(item))
+        return CheckedPuts(given, accepted, refusals)
 
     def put(self, values: Sequence[bytes], arrivals_ms: Sequence[int]) -> list[Refusal]:
         """Apply the puts and changes in order. A refused one changes nothing."""
         checked = self.check(values, arrivals_ms)
-        for item, action in checked.accepted.items():
-            self._apply(action, arrivals_ms[item])
+        for item, entry in checked.accepted.items():
+            self.version, self.puts, self._columns = self.version + 1, self.puts + 1, None
+            if self.history is not None:
+                self.history.append(Revision(self.puts, arrivals_ms[item], self.current(entry), entry))
+            if isinstance(entry, Action):
+                self._apply(entry, arrivals_ms[item])
+            else:
+                self.products[entry.product_id], self.products_version = entry, self.version
+                self._sizes.clear()
         return checked.refusals
 
     def settings_after(self, changes: Mapping[str, object]) -> Settings:
@@ -132,6 +147,16 @@ class Catalogue:
         slot = self.slots.get(action_id)
         return None if slot is None else self.actions[slot]
 
+    def current(self, put: Put) -> Entry | None:
+        """The action or the product that a put is about."""
+        kind, name = subject_of(put)
+        return self.get(name) if kind == "action" else self.products.get(name)
+
+    def in_force(self, slots: Sequence[int] | None = None) -> list[CheckedAction]:
+        """These actions, or all, with their products' statuses and conditions."""
+        actions = self.actions if slots is None else map(self.actions.__getitem__, slots)
+        return [under(self.products.get(product_of(action)), action) for action in actions]
+
     @property
     def configured_ms(self) -> list[int]:
         """When the shared settings changed."""
@@ -141,7 +166,7 @@ class Catalogue:
         if (known := self.channels.get(channel)) is None:
             return AnswerSizes([], 0)
         if channel not in self._sizes:
-            self._sizes[channel] = answer_sizes([self.actions[slot] for slot in known.slots])
+            self._sizes[channel] = answer_sizes(self.in_force(known.slots))
         return self._sizes[channel]
 
     def first_put_ms(self, slot: int) -> int:
@@ -154,6 +179,10 @@ class Catalogue:
     def columns(self) -> Columns:
         if self._columns is None:
             priors = [action.prior for action in self.actions]
+            products = [self.products.get(product_of(action)) for action in self.actions]
+            rules = [
+                (a.suppress, p.suppress if p else None) for a, p in zip(self.actions, products, strict=True)
+            ]
             self._columns = Columns(
                 hash=hashes(list(self.slots), _ACTION_SEED),
                 channel=np.array([self.channels[a.channel].number for a in self.actions], np.int64),
@@ -161,6 +190,10 @@ class Catalogue:
                 window_since_ms=np.array([h[-1][0] if len(h) > 1 else 0 for h in self._windows], np.int64),
                 prior_positives=np.array([prior.positives if prior else 0.0 for prior in priors]),
                 prior_negatives=np.array([prior.negatives if prior else 0.0 for prior in priors]),
+                outbound=np.array([action.direction == "outbound" for action in self.actions], np.bool_),
+                followed=np.array(list(map(self._is_followed, self.actions)), np.bool_),
+                product=np.array([scope_of(product_of(action)) for action in self.actions], np.int64),
+                ignored=np.array([list(map(_ignored, own)) for own in rules], np.int64).reshape(-1, 2, 3),
             )
         return self._columns
 
@@ -173,22 +206,47 @@ class Catalogue:
             windows[rows] = _in_force(self._windows[slot], arrivals_ms[rows], longest=longest)
         return windows
 
-    def graces_ms(self, arrivals_ms: Ints) -> Ints:
-        return np.array([settings.grace_ms for settings in self._settings])[
-            _in_force(self._configured, arrivals_ms)
-        ]
+    def graces_ms(self, slots: Ints, arrivals_ms: Ints) -> Ints:
+        """How long beyond its window an event of each action is remembered."""
+        places, columns = _in_force(self._configured, arrivals_ms), self.columns
+        graces: Ints = np.array([settings.grace_ms for settings in self._settings])[places]
+        if columns.followed.any():
+            longer = np.array([settings.attribution_grace_ms for settings in self._settings])[places]
+            longer = np.maximum(longer, graces + columns.ignored[:, :, 1].max(axis=1)[slots])
+            graces = np.where(columns.followed[slots], longer, graces)
+        return graces
+
+    def attribution_ends_ms(self, since_ms: Ints) -> Ints:
+        """Until when a response without a request id is surely remembered, if it came at any time since."""
+        starts_ms, places = np.array(self._configured, np.int64).T
+        graces_ms = np.array([self._settings[place].attribution_grace_ms for place in places])
+        applies = since_ms[:, None] < np.append(starts_ms[1:], NEVER)
+        ends_ms: Ints = np.where(applies, np.maximum(since_ms[:, None], starts_ms) + graces_ms, NEVER).min(
+            axis=1
+        )
+        return ends_ms
 
     def predictors_at(self, arrivals_ms: Ints) -> list[Predictors]:
         places = _in_force(self._configured, arrivals_ms).tolist()
         by_place = {place: read_predictors(self._settings[place].predictors) for place in set(places)}
         return list(map(by_place.__getitem__, places))
 
+    def _is_followed(self, action: CheckedAction) -> bool:
+        """Following costs speed, so a plain inbound action has to ask for it."""
+        has_product = action.product_id or action.action_id in self.products
+        return bool(action.direction == "outbound" or action.attribution or action.suppress or has_product)
+
     def _apply(self, action: CheckedAction, arrival_ms: int) -> None:
-        self.version += 1
-        self._columns = None
         self._sizes.pop(action.channel, None)
         window_ms = duration_ms(action.response_window)
         slot = self.slots.setdefault(action.action_id, len(self.actions))
+        if (old := self.actions[slot] if slot < len(self.actions) else None) is None:
+            self.sold[product_of(action)].append(slot)
+        elif product_of(old) != product_of(action):
+            self.sold[product_of(old)].remove(slot)
+            self.sold[product_of(action)].append(slot)
+        if action.product_id or (old and old.product_id):
+            self.products_version = self.version
         if slot == len(self.actions):
             new_channel = Channel(len(self.channels), action.direction, [])
             self.channels.setdefault(action.channel, new_channel).slots.append(slot)
@@ -203,32 +261,9 @@ class Catalogue:
             self._windows[slot].append((max(arrival_ms, 1), window_ms))
 
 
-def _check_fit(
-    action: CheckedAction, current: CheckedAction | None, direction: str | None, room: int
-) -> None:
-    if current and current.channel != action.channel:
-        raise Refused(
-            "conflict", f"it is on channel {current.channel!r}, and an action never changes channel"
-        )
-    if direction not in (None, action.direction):
-        raise Refused(
-            "conflict", f"channel {action.channel!r} is {direction}, and a channel has one direction"
-        )
-    if current is None and room <= 0:
-        raise Refused("too_many_actions", f"the catalogue is full at {limits.ACTIONS:,} actions")
-
-
-def _check_since_format_2(given: Action, current: CheckedAction | None, channels: Collection[str]) -> None:
-    """Only what is new is checked, so that whatever format 1 accepted can still be put again or paused."""
-    for field in ("starts_at", "ends_at"):
-        if (time := getattr(given, field)) not in (None, getattr(current, field, None)):
-            refuse_date_digits(time, field)
-    if current is None:
-        codec.id_text(given.action_id, "action_id")
-    if str(given.channel) not in channels:
-        codec.id_text(given.channel, "channel")
-        if len(channels) >= limits.CHANNELS:
-            raise Refused("too_many_actions", f"it needs a new channel, and the limit is {limits.CHANNELS:,}")
+def _ignored(suppress: Suppress | None) -> tuple[int, int, int]:
+    rule = suppress and suppress.after_ignored
+    return (rule.count, duration_ms(rule.within), duration_ms(rule.pause)) if rule else (0, 0, 0)
 
 
 def _in_force(history: list[tuple[int, int]], arrivals_ms: Ints, *, longest: bool = False) -> Ints:

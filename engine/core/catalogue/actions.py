@@ -6,16 +6,9 @@ from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
-from engine.core.messages import (
-    DIRECTIONS,
-    OPERATORS,
-    STATUSES,
-    Action,
-    CheckedAction,
-    Condition,
-    codec,
-    limits,
-)
+from engine.core.catalogue.conditions import FAILURE_CHARACTERS, checked_conditions
+from engine.core.catalogue.products import check_shared_fields
+from engine.core.messages import DIRECTIONS, STATUSES, Action, CheckedAction, codec, limits
 from engine.core.messages.refusals import Refused
 from engine.core.messages.times import duration_ms, instant_ms
 
@@ -43,11 +36,9 @@ def normalised(action: Action, arrival_ms: int, current_status: str) -> CheckedA
     window = _DEFAULT_WINDOW[direction] if action.response_window is None else action.response_window
     if not duration_ms(window, "response_window"):
         raise Refused("invalid", "`response_window` must be longer than zero")
-    if action.budget is not None:
-        if direction == "inbound":
-            raise Refused("invalid", "`budget` needs an outbound action: inbound decisions leave no state")
-        if action.budget.period is not None and not duration_ms(action.budget.period, "budget.period"):
-            raise Refused("invalid", "`budget.period` must be longer than zero")
+    if action.budget is not None and direction == "inbound":
+        raise Refused("invalid", "`budget` needs an outbound action: inbound decisions leave no state")
+    check_shared_fields(action)
     starts_at = None if action.starts_at is None else instant_ms(action.starts_at, arrival_ms, "starts_at")
     ends_at = None if action.ends_at is None else instant_ms(action.ends_at, arrival_ms, "ends_at")
     if starts_at is not None and ends_at is not None and ends_at <= starts_at:
@@ -64,7 +55,8 @@ def normalised(action: Action, arrival_ms: int, current_status: str) -> CheckedA
         weight=1.0 if action.weight is None else action.weight,
         starts_at=starts_at,
         ends_at=ends_at,
-        eligibility=[_condition(condition) for condition in action.eligibility or ()] or None,
+        eligibility=checked_conditions(action.eligibility),
+        product_id=None if action.product_id is None else codec.id_text(action.product_id, "product_id"),
     )
     return cast(CheckedAction, checked)
 
@@ -75,19 +67,5 @@ def answer_sizes(actions: Sequence[CheckedAction]) -> AnswerSizes:
     sizes = [_OFFER_BYTES + len(codec.encode([a.action_id, a.metadata])) for a in offered]
     listed = [a.action_id for a in actions if a.status != "retired"]
     excluded = len(codec.encode(listed)) + _EXCLUSION_BYTES * len(listed)
+    excluded += sum(len(a.action_id) + FAILURE_CHARACTERS for a in actions if a.eligibility)
     return AnswerSizes(list(accumulate(sorted(sizes, reverse=True)[: limits.OFFERS])), excluded)
-
-
-def _condition(condition: Condition) -> Condition:
-    op, value = codec.word(condition.op, OPERATORS, "eligibility.op"), condition.value
-    about = f"the `eligibility` condition on {condition.attribute!r}"
-    if op in ("in", "not_in"):
-        if not isinstance(value, list) or not value:
-            raise Refused("invalid", f"{about} needs a list of one or more values for `{op}`")
-        if len({float if type(item) is int else type(item) for item in value}) > 1:
-            raise Refused("invalid", f"{about} mixes text, numbers or booleans in one list")
-    elif isinstance(value, list):
-        raise Refused("invalid", f"{about} needs a single value for `{op}`; use `in` for a list")
-    elif op not in ("=", "!=") and isinstance(value, str | bool):
-        raise Refused("invalid", f"{about} needs a number for `{op}`, not {value!r}")
-    return replace(condition, op=op)

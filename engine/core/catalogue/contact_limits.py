@@ -1,6 +1,8 @@
-"""The `contact_limit` setting: `1/7d` for every outbound channel, and `sms:2/30d` for one."""
+"""The settings of contact limits: `1/7d` for every outbound channel, and `sms:2/30d` for one."""
 
 from collections.abc import Collection
+from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from engine.core.messages.times import duration_ms, duration_text
@@ -11,7 +13,7 @@ _GENERAL = ""
 
 
 class ContactLimit(NamedTuple):
-    """At most `max` decisions with an offer, for one customer and channel, in any `period_ms`."""
+    """At most `max` contacts with one customer in any `period_ms`."""
 
     max: int
     period_ms: int
@@ -34,6 +36,20 @@ def merged(current: str, change: str) -> str:
     return ",".join(parts) or "none"
 
 
+def total(text: str) -> str:
+    """The one spelling of a `total_contact_limit`."""
+    with suppress(BadInput):
+        if not {",", ":"} & set(text):
+            return merged("none", text)
+    raise BadInput(
+        f"`total_contact_limit` must be like 2/7d, with no channel and at most {_MAX_CONTACTS} contacts, not {text!r}"
+    )
+
+
+def longest_period_ms(text: str) -> int:
+    return max((limit.period_ms for limit in _parsed(text).values()), default=0)
+
+
 def channels_of(text: str) -> list[str]:
     return [channel for channel in _parsed(merged("none", text)) if channel != _GENERAL]
 
@@ -50,6 +66,7 @@ def check_channels(text: str, outbound: Collection[str] | None) -> None:
             raise BadInput(f"`contact_limit`: {channel!r} is not an outbound channel. Those are: {known}")
 
 
+@lru_cache(maxsize=16)
 def _parsed(text: str) -> dict[str, ContactLimit]:
     by_channel: dict[str, ContactLimit] = {}
     for part in text.split(","):

@@ -1,4 +1,4 @@
-"""What a put would change about an action, in words that a person can check."""
+"""What a put would change about an action or a product, in words that a person can check."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,13 +6,16 @@ from typing import Any, Literal
 
 import msgspec
 
-from engine.core.messages import STATUSES, Action
+from engine.core.catalogue.conditions import comparisons
+from engine.core.messages import STATUSES, Action, Product
 
 Risk = Literal["removal", "resume"]
+Entry = Action | Product
 
 
-class Difference(msgspec.Struct, frozen=True, omit_defaults=True):
-    action_id: str
+class Difference(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    action_id: str | None = None
+    product_id: str | None = None
     field: str
     old: Any
     new: Any
@@ -20,27 +23,30 @@ class Difference(msgspec.Struct, frozen=True, omit_defaults=True):
     """Why it may not be meant: a file that is partial or out of date does this without saying so."""
 
 
-def differences(old: Action, given: Action, new: Action) -> Iterator[Difference]:
+def differences(old: Entry | None, given: Entry, new: Entry) -> Iterator[Difference]:
     """`new` is `given` with its defaults filled in."""
-    before, stated, after = map(_flat, (old, given, new))
+    before, stated, after = _flat(old) if old else {}, _flat(given), _flat(new)
+    key = "action_id" if isinstance(new, Action) else "product_id"
     for field in before | after:
-        if before.get(field) == after.get(field):
+        if field == key or before.get(field) == after.get(field):
             continue
         risk: Risk | None = None
-        if field == "status":
+        if old and field == "status":
             risk = "resume" if STATUSES.index(after[field]) < STATUSES.index(before[field]) else None
-        elif field not in stated or (field == "eligibility" and _tested(old) - _tested(new)):
+        elif old and (field not in stated or (field == "eligibility" and _tested(old) - _tested(new))):
             risk = "removal"
-        yield Difference(str(old.action_id), field, before.get(field), after.get(field), risk)
+        yield Difference(
+            **{key: after[key]}, field=field, old=before.get(field), new=after.get(field), risk=risk
+        )
 
 
-def _flat(action: Action) -> dict[str, Any]:
-    fields: dict[str, Any] = msgspec.to_builtins(action)
-    for outer in ("prior", "budget"):
+def _flat(entry: Entry) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.to_builtins(entry)
+    for outer in ("prior", "budget", "suppress"):
         fields |= {f"{outer}.{inner}": value for inner, value in fields.pop(outer, {}).items()}
     return fields
 
 
-def _tested(action: Action) -> Counter[str]:
+def _tested(entry: Entry) -> Counter[str | None]:
     """How many conditions test each attribute."""
-    return Counter(condition.attribute for condition in action.eligibility or ())
+    return Counter(condition.attribute for condition in comparisons(entry.eligibility))

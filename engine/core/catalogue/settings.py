@@ -41,6 +41,12 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
         str,
         Meta(description="Attributes to learn from: none, age,segment, all, or all,-gender"),
     ] = "none"
+    total_contact_limit: Annotated[
+        str, Meta(description="Contacts per customer over all outbound channels together: none, or 2/7d")
+    ] = "none"
+    attribution_grace: Annotated[
+        Duration, Meta(description="How late a response without a request id may come, if longer than grace")
+    ] = "14d"
 
     @classmethod
     def first(cls, given: Mapping[str, object]) -> Settings:
@@ -69,11 +75,27 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
             repeat_memory=duration_text(new.repeat_memory_ms),
             contact_limit=contact_limits.merged("none", new.contact_limit),
             predictors=str(read_predictors(new.predictors)),
+            total_contact_limit=contact_limits.total(new.total_contact_limit),
+            attribution_grace=duration_text(duration_ms(new.attribution_grace, "attribution_grace")),
         )
 
     @property
     def grace_ms(self) -> int:
         return duration_ms(self.grace, "grace")
+
+    @property
+    def attribution_grace_ms(self) -> int:
+        return max(self.grace_ms, duration_ms(self.attribution_grace))
+
+    @property
+    def contact_memory_ms(self) -> int:
+        """Contacts are kept with no limit too, so that one can be added."""
+        texts = self.contact_limit, self.total_contact_limit
+        return max(self.repeat_memory_ms, *map(contact_limits.longest_period_ms, texts))
+
+    @property
+    def total_limit(self) -> ContactLimit | None:
+        return contact_limits.limit_of(self.total_contact_limit, "")
 
     @property
     def repeat_memory_ms(self) -> int:

@@ -14,6 +14,8 @@ from engine.core.messages.times import DAY_MS
 
 UNANSWERED, ORPHAN = 2, 3
 """With `POSITIVE` and `NEGATIVE`, the values of an entry's `standing`."""
+ATTRIBUTED, UNPROMPTED = 7, 8
+"""The `standing` of an entry for a response without a request id, of which only the slot and the sign mean anything."""
 
 LATE, EARLY = 1, 2
 """The values of an entry's `mistimed`: its positive came after the window, or long before the impression."""
@@ -49,6 +51,20 @@ EXAMPLE = np.dtype(
 def mistimed(delay_ms: Any, window_ms: Any) -> tuple[Any, Any]:
     """Whether a positive is early, and whether it is late: for arrays, and for an import's SQL expressions."""
     return (delay_ms < -window_ms) & (delay_ms < -EARLY_MS), delay_ms > window_ms
+
+
+def count_credits(known: Rows) -> None:
+    """Make each of these copies of a state say what its credit does, as if that had come with the request id."""
+    credit = known["credit"]
+    known["flags"][credit["negative"]] &= ~states.NO_NEGATIVE
+    credited = np.flatnonzero(credit["time_ms"] != NEVER)
+    own = known.take(credited)
+    early, _ = mistimed(own["positive_ms"] - own["time_ms"], own["window_ms"])
+    credited = credited[early | (own["credit"]["time_ms"] < own["positive_ms"])]
+    known["positive_ms"][credited], known["value"][credited] = (
+        credit["time_ms"][credited],
+        credit["value"][credited],
+    )
 
 
 def entries_of(known: Rows, samples: Rows, signs: Ints) -> Rows:

@@ -11,8 +11,10 @@ from engine.core.arrays import Hashes, Ints, Rows, blank, cut, paired, stacked
 from engine.core.catalogue import Catalogue
 from engine.core.messages import GROUPS
 
-POSITIVE, NEGATIVE, IMPRESSION, TIMED_IMPRESSION, OFFER = range(5)
-"""The kinds of row. An impression is timed if it has a `time` of its own, and not that of its arrival."""
+POSITIVE, NEGATIVE, IMPRESSION, TIMED_IMPRESSION, OFFER, LOOSE_POSITIVE, LOOSE_NEGATIVE = range(7)
+"""The kinds of row. An impression is timed if it has a `time` of its own. A loose response has no request id."""
+CREDIT, CREDIT_AND_NEGATIVE = 7, 8
+"""Rows that only the ledger makes: all that loose responses now say of one impression."""
 
 # What is absent is the largest value of its type, so that a minimum prefers what was said.
 MODEL, CONTROL, NO_GROUP = range(len(GROUPS) + 1)
@@ -34,6 +36,8 @@ ROW = np.dtype(
         ("probability", "<f4"),
         ("value", "<f8"),
         ("predictors", "<u8"),  # their fingerprint
+        ("person", "<u8"),  # the customer's hash if the action is followed, and otherwise 0
+        ("product", "<i8"),  # with `person`: an impression's product, or the one that a loose response names
     ]
 )
 BLANK_ROW = blank(
@@ -85,17 +89,18 @@ class Events(NamedTuple):
 def identify(rows: Rows, requests: Hashes, customers: Hashes, catalogue: Catalogue) -> None:
     """Give rows, which have their slots, the hash of their three ids."""
     rows["customer"] = customers[:, 0] >> np.uint64(48)
-    rows["id"] = paired(requests, customers) + catalogue.columns.hash.take(rows["slot"], axis=0)
+    actions = catalogue.columns.hash.take(rows["slot"], axis=0)
+    actions[rows["kind"] >= LOOSE_POSITIVE] = 0  # what stands in for its request id says it all
+    rows["id"] = paired(requests, customers) + actions
 
 
 def stamp(rows: Rows, arrivals_ms: Ints, catalogue: Catalogue, *, longest: bool = False) -> None:
     """Give rows the window and grace that were in force when they arrived."""
     rows["arrival_ms"] = arrivals_ms
-    rows["window_ms"] = windows_ms = catalogue.windows_ms(
-        rows["slot"].astype(np.int64), arrivals_ms, longest=longest
-    )
+    slots = rows["slot"].astype(np.int64)
+    rows["window_ms"] = windows_ms = catalogue.windows_ms(slots, arrivals_ms, longest=longest)
     rows["forget_ms"] = (
-        np.maximum(arrivals_ms, rows["time_ms"]) + windows_ms + catalogue.graces_ms(arrivals_ms)
+        np.maximum(arrivals_ms, rows["time_ms"]) + windows_ms + catalogue.graces_ms(slots, arrivals_ms)
     )
 
 

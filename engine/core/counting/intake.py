@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 
 from engine.core.arrays import Hashes, Ints, Mask, Rows, filled, hashes
 from engine.core.catalogue import Catalogue
+from engine.core.counting import responses
 from engine.core.counting.events import (
     BLANK_ROW,
     ID_SEED,
     IMPRESSION,
+    LOOSE_POSITIVE,
     TIMED_IMPRESSION,
     Events,
     fingerprinted,
@@ -22,6 +24,7 @@ from engine.core.counting.events import (
 from engine.core.messages import GROUPS, OUTCOMES, Id, Impression, Response, codec, limits
 from engine.core.messages.refusals import Refusal, Refused
 from engine.core.messages.times import USUAL_MS, epoch_ms, event_time_ms
+from engine.core.suppression.spells import people
 
 Kind = Literal["impressions", "responses"]
 KINDS: tuple[Kind, Kind] = ("impressions", "responses")
@@ -62,16 +65,26 @@ def _read(kind: Kind, values: Sequence[bytes], arrivals_ms: Ints, catalogue: Cat
     arrivals_ms, rows = arrivals_ms[items], filled(BLANK_ROW, len(messages))
     events = Events(rows, {})
 
-    rows["slot"] = _slots([message.action_id for message in messages], catalogue, refused)
     rows["time_ms"], timed = _times_ms([message.time for message in messages], arrivals_ms, refused)
+    picked = [values[item] for item in decoded.items] if decoded.refusals else values
+    loose = _complete(messages, picked, rows, catalogue, refused) if kind == "responses" else []
+    rows["slot"] = _slots([message.action_id for message in messages], catalogue, refused)
     if kind == "impressions":
         rows["kind"] = np.where(timed, TIMED_IMPRESSION, IMPRESSION)
         _read_impressions(messages, events, arrivals_ms, catalogue, refused)
     else:
         rows["kind"] = _codes([message.outcome for message in messages], OUTCOMES, "outcome", refused)
         _fill(rows, "value", [message.value for message in messages])
+    if loose:
+        rows["kind"][loose] += LOOSE_POSITIVE
+        old = responses.too_old(
+            rows["slot"][loose].tolist(), rows["time_ms"][loose], arrivals_ms[loose], catalogue
+        )
+        refused |= {loose[place]: cause for place, cause in old.items()}
     customers = _hashes([message.customer_id for message in messages], "customer_id", refused)
     requests = _hashes([message.request_id for message in messages], "request_id", refused)
+    if catalogue.columns.followed.any():
+        _follow(messages, rows, catalogue, refused)
 
     refusals = decoded.refusals + [cause.at(int(items[row])) for row, cause in refused.items()]
     if refused:
@@ -82,6 +95,52 @@ def _read(kind: Kind, values: Sequence[bytes], arrivals_ms: Ints, catalogue: Cat
     # A response does not know its impression's window, so it is remembered for the longest that this can be.
     stamp(events.rows, arrivals_ms, catalogue, longest=kind == "responses")
     return Checked(events, items, refusals)
+
+
+def _complete(
+    messages: list[Response],
+    values: Sequence[bytes],
+    rows: Rows,
+    catalogue: Catalogue,
+    refused: dict[int, Refused],
+) -> list[int]:
+    """Give each response three ids and an outcome. Returns the places of the good ones without a request id.
+
+    What identifies such a one takes the place of that id.
+    """
+    loose = []
+    for row, message in enumerate(messages):
+        if message.request_id and message.customer_id and message.action_id and message.outcome:
+            continue
+        try:
+            responses.check_complete(message, values[row])
+            if message.request_id is None and row not in refused:
+                message.action_id, scope = responses.target_of(message, catalogue)
+                named = [scope or message.action_id, int(rows["time_ms"][row])]
+                message.request_id = codec.encode(
+                    named if message.response_id is None else str(message.response_id)
+                ).decode()
+                message.outcome, message.undated = (
+                    "positive" if message.outcome is None else message.outcome,
+                    None,
+                )
+                rows["product"][row] = scope
+                loose.append(row)
+        except Refused as cause:
+            refused[row] = cause
+        if row in refused:
+            messages[row] = Response("-", "-", None, "positive")
+    return loose
+
+
+def _follow(messages: Sequence[Any], rows: Rows, catalogue: Catalogue, refused: dict[int, Refused]) -> None:
+    """Name the customer in the rows of followed actions, unless nobody knows when the event was."""
+    known = np.flatnonzero(rows["slot"] < len(catalogue.actions))
+    followed = known[catalogue.columns.followed[rows["slot"][known]]].tolist()
+    followed = [row for row in followed if not messages[row].undated and row not in refused]
+    rows["person"][followed] = people([str(messages[row].customer_id) for row in followed])
+    shown = np.flatnonzero((rows["person"] > 0) & np.isin(rows["kind"], (IMPRESSION, TIMED_IMPRESSION)))
+    rows["product"][shown] = catalogue.columns.product[rows["slot"][shown]]
 
 
 def _read_impressions(
@@ -118,10 +177,12 @@ def _hashes(ids: list[Id], field: str, refused: dict[int, Refused]) -> Hashes:
 
 
 def _slots(action_ids: list[Id], catalogue: Catalogue, refused: dict[int, Refused]) -> Ints:
-    known = {name: catalogue.slots.get(str(name), -1) for name in set(action_ids)}
+    known = {name: -1 if name is None else catalogue.slots.get(str(name), -1) for name in set(action_ids)}
     slots = np.fromiter(map(known.__getitem__, action_ids), np.int64, len(action_ids))
     for row in np.flatnonzero(slots < 0).tolist():
-        refused[row] = Refused("unknown_action", f"action {str(action_ids[row])!r} has not been put")
+        refused.setdefault(
+            row, Refused("unknown_action", f"action {str(action_ids[row])!r} has not been put")
+        )
     return slots
 
 

@@ -4,6 +4,7 @@ The store holds, each under a key of its own:
 - The state of each id that has had an impression or a response.
 - The offers that wait for their impression. Under the id's own key, they would start its memory too early.
 - Each request's predictors.
+- Each customer's timeline.
 """
 
 from typing import NamedTuple
@@ -12,10 +13,13 @@ import msgspec
 import numpy as np
 
 from engine.core.arrays import NEVER, Hashes, Ints, Rows, as_bytes, differ, rounded_up, stacked
-from engine.core.counting import states
-from engine.core.counting.entries import ENTRY, EXAMPLE, entries_of, examples_of
-from engine.core.counting.events import NO_PREDICTORS, OFFER, Events
-from engine.core.store import KEPT, NO_WRITES, Changes, Store, Writes
+from engine.core.catalogue import Catalogue
+from engine.core.counting import fatigue, states, timelines
+from engine.core.counting.attribution import Attribution
+from engine.core.counting.entries import ENTRY, EXAMPLE, count_credits, entries_of, examples_of
+from engine.core.counting.events import CREDIT, LOOSE_POSITIVE, NO_PREDICTORS, OFFER, Events
+from engine.core.store import KEPT, Changes, Store, Writes
+from engine.core.suppression.spells import SPELL
 
 _WAITING = np.array([0, 1], np.uint64)
 """Turns an id into the key of its waiting offer, which is its neighbour in a sorted store."""
@@ -43,36 +47,29 @@ class Posting(NamedTuple):
     """Impressions and responses of a kind that their id already had."""
     needed_until_ms: int
     """Until then, rebuilding the store needs these events."""
+    spells: Rows
 
 
-def post(events: Events, store: Store) -> Posting:
-    """What a batch of events changes. The caller stores the writes before it posts another batch."""
-    if not len(events.rows):  # as on most journal partitions, most of the time, while traffic is light
-        return Posting(np.empty(0, ENTRY), np.empty(0, EXAMPLE), NO_WRITES, 0, 0)
-    rows, summary, changes = events.rows, Summary.of(store), Changes()
-    first, owner = _distinct(rows["id"])
-    samples, is_offer = rows.take(first), rows["kind"] == OFFER
-    ids, span_ms = np.ascontiguousarray(samples["id"]), rows["forget_ms"] - rows["arrival_ms"]
-    forget_ms = np.zeros((2, len(ids)), np.int64)  # of each id's state, and of its waiting offer
-    np.maximum.at(forget_ms.reshape(-1), is_offer * len(ids) + owner, rounded_up(rows["forget_ms"], span_ms))
+def post(events: Events, store: Store, catalogue: Catalogue, watermark_ms: int = 0) -> Posting:
+    """What a batch of events changes. The caller stores the writes before it posts another batch.
 
-    old = states.read(store.get(as_bytes(ids)), states.UNSEEN)
-    new = stacked([old], old.dtype)
-    states.merge(new, rows, owner)
-    if is_offer.any() or summary.offers_until_ms >= rows["arrival_ms"].min():
-        _join_offers(new, ids, rows, owner, forget_ms[1], store, changes)
-
-    changed, had = np.flatnonzero(differ(old, new)), states.kinds(old)
-    replaced, changed_states = changed[had[changed] > 0], new.take(changed)
-    forget_ms[0, replaced] = KEPT
-    changes.put(ids.take(changed, axis=0), states.packed(changed_states), forget_ms[0, changed])
-    needed_until_ms = max(int(forget_ms.max()), _keep_predictors(events, summary, changes))
-
-    posted = stacked([old.take(replaced), changed_states], old.dtype)
-    samples = samples.take(np.concatenate([replaced, changed]))
-    entries = entries_of(posted, samples, np.repeat([-1, 1], [len(replaced), len(changed)]))
-    repeats = int(np.count_nonzero(~is_offer) - states.kinds(new).sum() + had.sum())
-    return Posting(entries, examples_of(posted, samples, entries), changes.writes(), repeats, needed_until_ms)
+    Only the spells depend on the catalogue, so a store can be rebuilt under any.
+    """
+    rows, changes, loose, spells = events.rows, Changes(), np.empty(0, ENTRY), np.empty(0, SPELL)
+    needed_until_ms = 0
+    if len(followed := np.flatnonzero(rows["person"])):
+        own = rows.take(followed)
+        before, after, added = timelines.extended(own, store, changes, watermark_ms)
+        old, new = Attribution(before), Attribution(after)
+        credits, loose = new.changes_since(old)
+        ignored = fatigue.ignored(old, new, catalogue.columns, int(own["arrival_ms"].max()))
+        spells, needed_until_ms = stacked([fatigue.taken(added), ignored], SPELL), int(own["forget_ms"].max())
+        rows = stacked([rows.compress(rows["kind"] < LOOSE_POSITIVE), credits], rows.dtype)
+    if not len(rows):  # as on most journal partitions, most of the time, while traffic is light
+        return Posting(loose, np.empty(0, EXAMPLE), changes.writes(), 0, needed_until_ms, spells)
+    entries, examples, repeats, until_ms = _join(Events(rows, events.predictors), store, changes)
+    entries = stacked([entries, loose], ENTRY) if len(loose) else entries
+    return Posting(entries, examples, changes.writes(), repeats, max(needed_until_ms, until_ms), spells)
 
 
 def with_predictors(examples: Rows, events: Events, store: Store) -> Events:
@@ -84,6 +81,37 @@ def with_predictors(examples: Rows, events: Events, store: Store) -> Events:
     return Events(
         examples, {key: text for key, stored in found if (text := stored or events.predictors.get(key))}
     )
+
+
+def _join(events: Events, store: Store, changes: Changes) -> tuple[Rows, Rows, int, int]:
+    """Merge the events into their ids' states. Returns the parts of a `Posting`."""
+    rows, summary = events.rows, Summary.of(store)
+    first, owner = _distinct(rows["id"])
+    samples, is_offer = rows.take(first), rows["kind"] == OFFER
+    ids, span_ms = np.ascontiguousarray(samples["id"]), rows["forget_ms"] - rows["arrival_ms"]
+    forget_ms = np.zeros((2, len(ids)), np.int64)  # of each id's state, and of its waiting offer
+    np.maximum.at(forget_ms.reshape(-1), is_offer * len(ids) + owner, rounded_up(rows["forget_ms"], span_ms))
+
+    old = states.read(store.get(as_bytes(ids)), states.UNSEEN)
+    new = stacked([old], old.dtype)
+    states.merge(new, rows, owner)
+    if rows["kind"][-1] >= CREDIT:  # they come last
+        states.credit(new, rows, owner)
+    if is_offer.any() or summary.offers_until_ms >= rows["arrival_ms"].min():
+        _join_offers(new, ids, rows, owner, forget_ms[1], store, changes)
+
+    changed, had = np.flatnonzero(differ(old, new)), states.kinds(old)
+    replaced, changed_states = changed[had[changed] > 0], new.take(changed)
+    forget_ms[0, replaced] = KEPT
+    changes.put(ids.take(changed, axis=0), states.packed(changed_states), forget_ms[0, changed])
+    needed_until_ms = max(int(forget_ms.max()), _keep_predictors(events, summary, changes))
+
+    posted = stacked([old.take(replaced), changed_states], old.dtype)
+    count_credits(posted)
+    samples = samples.take(np.concatenate([replaced, changed]))
+    entries = entries_of(posted, samples, np.repeat([-1, 1], [len(replaced), len(changed)]))
+    repeats = int(np.count_nonzero(rows["kind"] < OFFER) - states.kinds(new).sum() + had.sum())
+    return entries, examples_of(posted, samples, entries), repeats, needed_until_ms
 
 
 def _join_offers(

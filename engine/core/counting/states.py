@@ -1,7 +1,7 @@
 """What the ledger knows of one id: its impression, its responses and its decision.
 
-Every field merges by minimum, so neither order nor repeats nor batching can change a state. The layout is part of
-the stored format.
+Every field but the credit merges by minimum, so neither order nor repeats nor batching can change a state.
+The layout is part of the stored format.
 """
 
 from functools import partial
@@ -11,6 +11,8 @@ import numpy as np
 
 from engine.core.arrays import NEVER, Ints, Mask, Rows, as_bytes, blank, filled
 from engine.core.counting.events import (
+    CREDIT,
+    CREDIT_AND_NEGATIVE,
     IMPRESSION,
     NEGATIVE,
     NO_GROUP,
@@ -50,8 +52,17 @@ _COUNTED = [
     ("group", "u1"),
     ("flags", "u1"),
 ]
+_CREDIT = np.dtype([("time_ms", "<i8"), ("value", "<f8"), ("negative", "?")])
+"""The earliest time and the total value of the positives without a request id that belong to the impression."""
 STATE = np.dtype(
-    [*_COUNTED, ("position", "<u2"), ("value", "<f8"), ("predictors", "<u8"), ("decided", DECIDED)]
+    [
+        *_COUNTED,
+        ("position", "<u2"),
+        ("value", "<f8"),
+        ("predictors", "<u8"),
+        ("decided", DECIDED),
+        ("credit", _CREDIT),
+    ]
 )
 UNSEEN = blank(
     STATE,
@@ -59,6 +70,7 @@ UNSEEN = blank(
     flags=NO_NEGATIVE,
     value=NO_NUMBER,
     decided=UNDECIDED,
+    credit=(NEVER, NO_NUMBER, False),
     **_SAID,
 )
 _SHORT = np.dtype(_COUNTED).itemsize
@@ -97,6 +109,14 @@ def merge(states: Rows, rows: Rows, owner: Ints) -> None:
     lower(np.flatnonzero(kind == POSITIVE), positive_ms="time_ms", value="value")
     states["flags"][owner[kind == NEGATIVE]] &= ~NO_NEGATIVE
     states["flags"][owner[kind == TIMED_IMPRESSION]] |= TIMED
+
+
+def credit(states: Rows, rows: Rows, owner: Ints) -> None:
+    """Unlike all else, a credit replaces the last. An impression that has been forgotten gets none."""
+    which = np.flatnonzero((rows["kind"] >= CREDIT) & (states["time_ms"][owner] != NEVER))
+    kept, rows = states["credit"], rows.take(which)
+    kept["time_ms"][owner[which]], kept["value"][owner[which]] = rows["time_ms"], rows["value"]
+    kept["negative"][owner[which]] = rows["kind"] == CREDIT_AND_NEGATIVE
 
 
 def merge_offers(decided: Rows, rows: Rows, owner: Ints) -> None:

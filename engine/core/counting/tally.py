@@ -7,16 +7,17 @@ import numpy as np
 from engine.core.arrays import Arrays, Ints, Rows, grown, packed, stacked, unpacked
 from engine.core.catalogue import Catalogue
 from engine.core.counting.cohorts import Cohorts
-from engine.core.counting.entries import EARLY, LATE, ORPHAN, UNANSWERED
+from engine.core.counting.entries import ATTRIBUTED, EARLY, LATE, ORPHAN, UNANSWERED, UNPROMPTED
 from engine.core.counting.events import NEGATIVE, POSITIVE
 from engine.core.counting.history import History
 from engine.core.counting.loud_customers import LoudCustomers
 from engine.core.counting.pending import Pending
-from engine.core.counting.unlearned import Responses
+from engine.core.counting.unlearned import LooseResponses, Responses
 
 _STANDINGS = 4
 _LATE, _PEAK, _EARLY = range(_STANDINGS, _STANDINGS + 3)
-_COLUMNS = _EARLY + 1
+_COLUMNS = UNPROMPTED + 1
+"""Each standing is its own column."""
 
 
 class Counts(NamedTuple):
@@ -62,7 +63,7 @@ class Tally:
             self._pending.add(slots[waiting], entries["closes_ms"][waiting], signs[waiting], actions)
         if postings:
             entries = stacked(postings, postings[0].dtype)
-            shown = entries.compress(entries["standing"] != ORPHAN)
+            shown = entries.compress(entries["standing"] < ORPHAN)
             if len(shown):
                 self.history.add(self._loud.without(shown, catalogue), catalogue, self.now_ms)
                 self.cohorts.add(shown, catalogue)
@@ -83,6 +84,9 @@ class Tally:
     def responses(self) -> Responses:
         totals = self._sums.sum(axis=0).tolist()
         return Responses(totals[POSITIVE] + totals[NEGATIVE], totals[_LATE], totals[_EARLY], totals[ORPHAN])
+
+    def loose_responses(self) -> LooseResponses:
+        return LooseResponses(*self._sums[:, [ATTRIBUTED, UNPROMPTED]].sum(axis=0).tolist())
 
     def dump(self) -> bytes:
         arrays: Arrays = {"sums": self._sums}

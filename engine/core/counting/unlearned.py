@@ -14,6 +14,13 @@ class Responses(NamedTuple):
     orphans: int = 0
 
 
+class LooseResponses(NamedTuple):
+    """Those without a request id, over the engine's life."""
+
+    attributed: int = 0
+    unprompted: int = 0
+
+
 class Recent(Struct, array_like=True):
     """The lifetime counts when the last two stretches began. One lasts a day, and at least 1,000 responses."""
 

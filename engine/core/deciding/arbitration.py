@@ -27,7 +27,9 @@ class Arbitration:
     ) -> None:
         """With each request's `predictors`, the personal model is used."""
         self._snapshot, self._screening, self._rng = snapshot, screening, snapshot.rng
-        self._limits = np.array([request.limit or 1 for request in requests])
+        self._wanted = self._limits = np.array([request.limit or 1 for request in requests])
+        if len(needed := snapshot.best_needed) < len(snapshot.names) and self._wanted.max() > 1:
+            self._limits = needed[np.minimum(self._wanted, len(needed)) - 1]
         self._scores = _scores(snapshot, requests)
         self._chances: Floats | None = None
         self._personal = snapshot.personal.draws(predictors) if predictors and snapshot.personal else None
@@ -36,10 +38,12 @@ class Arbitration:
         """Each request's chosen actions with their draws, by request and then in the order offered."""
         policy = UNIFORM if control else self._snapshot.policy
         if not policy.by_priority:
-            return self._by_ranking(policy)
-        if self._personal:
-            return self._by_every_draw(self._personal.values)
-        return self._by_priority(self._tested() if explain and self._snapshot.any_minimum else None)
+            ranked = self._by_ranking(policy)
+        elif self._personal:
+            ranked = self._by_every_draw(self._personal.values)
+        else:
+            ranked = self._by_priority(self._tested() if explain and self._snapshot.any_minimum else None)
+        return ranked if self._limits is self._wanted else self._best_of_each_product(ranked)
 
     def offers(self, winners: Draws) -> list[Offer]:
         snapshot, columns = self._snapshot, winners.columns.tolist()
@@ -70,6 +74,12 @@ class Arbitration:
         for row, column, offer in zip(winners.rows.tolist(), winners.columns.tolist(), offers, strict=True):
             if self._personal and offer.score is None:
                 offer.because = self._personal.reasons(row, column)
+
+    def _best_of_each_product(self, ranked: Draws) -> Draws:
+        products = ranked.rows * len(self._snapshot.names) + self._snapshot.products[ranked.columns]
+        firsts = ranked.at(np.sort(np.unique(products, return_index=True)[1]))
+        places = np.arange(len(firsts.rows)) - firsts.rows.searchsorted(firsts.rows)
+        return firsts.at(places < self._wanted[firsts.rows])
 
     def _by_every_draw(self, draws: Singles) -> Draws:
         """Each customer has propensities of their own, so no draw can be left out."""

@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 
+from engine.core.arrays import Mask
 from engine.core.catalogue import Catalogue
 from engine.core.deciding.arbitration import Arbitration
 from engine.core.deciding.rules import Screening, channel_rules, in_control
 from engine.core.deciding.snapshot import Snapshot
 from engine.core.learning.personal.model import Model
 from engine.core.messages import GROUPS, Belief, CheckedRequest, Decision, Offer, ReachCap, limits
+from engine.core.suppression import Suppressions
 
 _CHUNK_CELLS = 1 << 20
 """Requests x actions in one step, which bounds memory whatever the batch."""
@@ -25,8 +27,13 @@ _AHEAD = 512
 class Decider:
     """Follows the catalogue as it changes. Requests must come from `read_requests`."""
 
-    def __init__(self, catalogue: Catalogue, rng: np.random.Generator) -> None:
-        self.catalogue = catalogue
+    def __init__(
+        self, catalogue: Catalogue, rng: np.random.Generator, suppressions: Suppressions | None = None
+    ) -> None:
+        self.catalogue, self.suppressions = (
+            catalogue,
+            Suppressions() if suppressions is None else suppressions,
+        )
         self._rng = rng
         self._beliefs: dict[str, Belief] = {}
         self._caps: dict[str, ReachCap] = {}
@@ -63,7 +70,9 @@ class Decider:
         decisions: list[Decision] = []
         waiting: dict[tuple[_Channel, bool, bool | None, bool], list[int]] = defaultdict(list)
         predictors = self.catalogue.predictors or None
-        for request in requests:
+        suppressions, version = self.suppressions, self.catalogue.puts
+        concerned = suppressions.may_concern([r.customer_id for r in requests]) if suppressions else None
+        for request, may_be_suppressed in zip(requests, concerned or repeat(0), strict=False):
             attributes = None if predictors is None else predictors.of(request.attributes)
             control = control_share > 0 and in_control(request.customer_id, control_share)
             channel = channels.get(request.channel) or self._channel(request.channel)
@@ -75,7 +84,7 @@ class Decider:
                 not (personal := attributes is not None and channel.snapshot.personal is not None)
                 and channel.same_for_all
                 and request.candidates is None
-                and not (request.scores or request.explain or spent)
+                and not (request.scores or request.explain or spent or may_be_suppressed)
             ):
                 ahead = channel.drawn_ahead[control][request.limit]
                 if not ahead.ready:
@@ -98,15 +107,24 @@ class Decider:
                     excluded,
                     request.metadata,
                     attributes if reason is None else None,
+                    version,
                 )
             )
         for (channel, _, _, personal), items in waiting.items():
             for start in range(0, len(items), channel.chunk_rows):
                 chunk = items[start : start + channel.chunk_rows]
-                channel.fill([requests[i] for i in chunk], [decisions[i] for i in chunk], spent, personal)
+                own, suppressed = [requests[i] for i in chunk], None
+                if concerned and any(map(concerned.__getitem__, chunk)):
+                    customers = [request.customer_id for request in own]
+                    suppressed = suppressions.blocked(channel.snapshot.scopes, customers, now_ms)
+                channel.fill(own, [decisions[i] for i in chunk], spent, suppressed, personal)
         if requests and (sent := requests[-1].attributes) and not attributes and decisions[-1].actions:
             self.ignored = [name[: limits.ID_LENGTH] for name in islice(sent, _IGNORED_NAMES)]
         return decisions
+
+    def snapshot(self, channel: str) -> Snapshot:
+        """Of a channel that the last call of `decide` decided for."""
+        return self._channels[channel].snapshot
 
     def _refresh(self) -> None:
         if self._version != self.catalogue.version:
@@ -156,11 +174,12 @@ class _Channel:
         requests: list[CheckedRequest],
         decisions: list[Decision],
         spent: Collection[str],
+        suppressed: Mask | None,
         personal: bool,
     ) -> None:
         """Complete the decisions of requests that agree in their group, in `explain`, and in being `personal`."""
         control, explain = decisions[0].group == "control", bool(requests[0].explain)
-        screening = Screening(self.snapshot, self._rules, requests, spent)
+        screening = Screening(self.snapshot, self._rules, requests, spent, suppressed)
         if self.snapshot.names:
             predictors = [decision.attributes or {} for decision in decisions] if personal else ()
             arbitration = Arbitration(self.snapshot, requests, screening, predictors)
@@ -175,14 +194,16 @@ class _Channel:
         if explain:
             for row, decision in enumerate(decisions):
                 decision.excluded = screening.excluded(row)
+                if names := [name for name, code in decision.excluded.items() if code == "ineligible"]:
+                    decision.failed = self.snapshot.failures(requests[row].attributes or {}, names)
 
     def draw_ahead(self, ahead: _DrawnAhead, limit: int, control: bool, wanted: int) -> None:
         """Draw in step with the demand seen since the beliefs changed, so that little is wasted."""
-        each = min(limit, len(self.snapshot.names))
+        each = min(limit, len(self.snapshot.best_needed))
         fewest, most = sorted((wanted, _AHEAD // each))
         count = min(max(fewest, 4 * ahead.drawn, 1), most, self.chunk_rows)
         requests = [CheckedRequest("", "", "", time=0, limit=limit)] * count
-        arbitration = Arbitration(self.snapshot, requests, Screening(self.snapshot, {}, requests, ()))
+        arbitration = Arbitration(self.snapshot, requests, Screening(self.snapshot, {}, requests))
         offers = arbitration.offers(arbitration.winners(control=control, explain=False))
         ahead.ready = np.fromiter(offers, object, len(offers)).reshape(-1, each).tolist()
         ahead.drawn += count

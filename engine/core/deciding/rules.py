@@ -40,7 +40,8 @@ class Screening:
         snapshot: Snapshot,
         rules: dict[str, Rule],
         requests: Sequence[CheckedRequest],
-        spent: Collection[str],
+        spent: Collection[str] = (),
+        suppressed: Mask | None = None,
     ) -> None:
         self._snapshot, self._requests = snapshot, requests
         self.allowed: Mask = np.ones((len(requests), len(snapshot.names)), np.bool_)
@@ -50,6 +51,8 @@ class Screening:
             named = _named(snapshot, [names or () for names in candidates])
             named[[row for row, names in enumerate(candidates) if names is None]] = True
             self.apply("not_candidate", named)
+        if suppressed is not None:
+            self.apply("suppressed", ~suppressed)
         for code, passed in rules.items():
             self.apply(code, passed(requests))
         if spent:
@@ -116,7 +119,7 @@ def _in_audience(snapshot: Snapshot, customer_ids: Sequence[str]) -> Mask:
 
 
 def _absence(snapshot: Snapshot, name: str) -> str:
-    action = snapshot.catalogue.get(name)
-    if action is None:
+    if (slot := snapshot.catalogue.slots.get(name)) is None:
         return "unknown_action"
+    [action] = snapshot.catalogue.in_force([slot])
     return action.status if action.channel == snapshot.channel else "other_channel"

@@ -1,18 +1,23 @@
 """One channel's active actions as arrays, with one column an action."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
+from itertools import accumulate, chain
 
 import numpy as np
 
-from engine.core.arrays import NEVER, Floats
+from engine.core.arrays import NEVER, Floats, Ints
 from engine.core.catalogue import Catalogue
+from engine.core.catalogue.conditions import failure
+from engine.core.catalogue.products import product_of
 from engine.core.deciding.eligibility import Eligibility
 from engine.core.deciding.personal import PersonalSampler
 from engine.core.deciding.sampling import ThompsonSampler
 from engine.core.learning.maturity import reach_cap
 from engine.core.learning.personal.model import Model
 from engine.core.learning.policies import POLICIES
-from engine.core.messages import Belief, CheckedAction, Prior, ReachCap
+from engine.core.messages import Belief, CheckedAction, Condition, Prior, ReachCap
+from engine.core.suppression import Scopes
 
 _NO_PRIOR = Prior(0.0, 0.0)
 _SMALLEST_SHAPE = 1e-3
@@ -26,18 +31,24 @@ class Snapshot:
         self.catalogue, self.settings, self.rng = catalogue, catalogue.settings, rng
         self._version, self._slots = catalogue.version, catalogue.channels[channel].slots
         self._outbound = channel in catalogue.outbound_channels
-        active = [slot for slot in self._slots if catalogue.actions[slot].status == "active"]
-        self._actions = actions = [catalogue.actions[slot] for slot in active]
+        in_force = dict(zip(self._slots, catalogue.in_force(self._slots), strict=True))
+        active = [slot for slot, action in in_force.items() if action.status == "active"]
+        self._actions = actions = [in_force[slot] for slot in active]
         self.channel = channel
         self.names = [action.action_id for action in actions]
         self.columns = {name: column for column, name in enumerate(self.names)}
-        self.paused = [a.action_id for s in self._slots if (a := catalogue.actions[s]).status == "paused"]
+        self.paused = [action.action_id for action in in_force.values() if action.status == "paused"]
         self.metadata = [action.metadata for action in actions]
         self.worth: Floats = np.array([action.value * action.weight for action in actions])
         self.min_propensity: Floats = np.array([action.min_propensity or 0.0 for action in actions])
         self.starts_ms = np.array([action.starts_at or 0 for action in actions], np.int64)
         self.ends_ms = np.array([NEVER if a.ends_at is None else a.ends_at for a in actions], np.int64)
-        self.eligibility = Eligibility(actions)
+        self.eligibility = Eligibility([action.eligibility or () for action in actions])
+        numbers: dict[str, int] = {}
+        self.products = np.array([numbers.setdefault(product_of(a), len(numbers)) for a in actions], np.int64)
+        sizes = np.bincount(self.products)
+        self.best_needed: Ints = np.append(1, 1 + np.sort(sizes)[::-1].cumsum())[: len(sizes)]
+        """How many of the best actions are sure to hold one product, two products, and so on."""
         self.hashes = catalogue.columns.hash[active, 0] if self._outbound else np.empty(0, np.uint64)
         self.any_minimum = bool(self.min_propensity.any())
         self.policy = POLICIES[self.settings.policy]
@@ -48,6 +59,25 @@ class Snapshot:
         self.personal: PersonalSampler | None = None
         self._active = np.array(active, np.int64)
 
+    @cached_property
+    def scopes(self) -> Scopes:
+        return Scopes(self.catalogue, self._active.tolist())
+
+    def failures(self, attributes: Mapping[str, object], names: Iterable[str]) -> dict[str, str]:
+        """For each of these actions, the first condition that a customer fails, with the values that it saw."""
+        conditions, starts, each = self._conditions
+        passed = each.passed([attributes])[0].tolist()
+        return {
+            n: failure(conditions[passed.index(False, starts[self.columns[n]])], attributes) for n in names
+        }
+
+    @cached_property
+    def _conditions(self) -> tuple[list[Condition], list[int], Eligibility]:
+        """Those of all actions in one list, where each action's start, and a test of each on its own."""
+        lists = [action.eligibility or [] for action in self._actions]
+        conditions = list(chain.from_iterable(lists))
+        return conditions, [0, *accumulate(map(len, lists))], Eligibility([[own] for own in conditions])
+
     def use(self, model: Model | None) -> None:
         """Only a policy that ranks by draws has a use for the personal model."""
         self.personal = None
@@ -57,7 +87,9 @@ class Snapshot:
 
     def is_stale(self) -> bool:
         newest_put = max(map(self.catalogue.action_versions.__getitem__, self._slots))
-        return max(newest_put, self.catalogue.settings_version) > self._version
+        return (
+            max(newest_put, self.catalogue.settings_version, self.catalogue.products_version) > self._version
+        )
 
     def learn(
         self, names: Iterable[str], beliefs: Mapping[str, Belief], caps: Mapping[str, ReachCap]

@@ -21,7 +21,20 @@ DIRECTIONS = ("inbound", "outbound")
 STATUSES = ("active", "paused", "retired")
 OUTCOMES = ("positive", "negative")
 GROUPS = ("model", "control")
-OPERATORS = ("=", "!=", "<", "<=", ">", ">=", "in", "not_in")
+OPERATORS = (
+    "=",
+    "!=",
+    "<",
+    "<=",
+    ">",
+    ">=",
+    "in",
+    "not_in",
+    "contains",
+    "not_contains",
+    "missing",
+    "present",
+)
 
 Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)] | int
 Time = (
@@ -44,16 +57,33 @@ class Prior(Struct, forbid_unknown_fields=True, frozen=True):
     negatives: Amount
 
 
-class Condition(Struct, forbid_unknown_fields=True, frozen=True):
-    """A test of one of the request's attributes."""
+class Condition(Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
+    """A test of one of the request's attributes; or some conditions, of which `any` or `all` must hold."""
 
-    attribute: Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)]
-    op: Annotated[str, _one_of(*OPERATORS)]
-    value: Scalar | list[Scalar]
+    attribute: Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)] | None = None
+    op: Annotated[str, _one_of(*OPERATORS)] | None = None
+    value: Scalar | list[Scalar] | None = None
+    any: list[Condition] | None = None
+    all: list[Condition] | None = None
+
+
+class Ignored(Struct, forbid_unknown_fields=True, frozen=True):
+    """After `count` impressions have turned negative `within` a time, offers stop for the `pause`."""
+
+    count: Annotated[int, Meta(ge=1, le=limits.CUSTOMER_EVENTS // 2)]
+    within: Duration
+    pause: Duration
+
+
+class Suppress(Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
+    """Stops offers to a customer who has taken them, or who keeps ignoring them."""
+
+    after_positive: Duration | None = None
+    after_ignored: Ignored | None = None
 
 
 class Budget(Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
-    """The most times that an outbound action may be offered: ever, or in each fixed period."""
+    """The most times that an action or a product may be offered outbound: ever, or in each fixed period."""
 
     max: Annotated[int, Meta(ge=0, le=10**15)]
     period: Duration | None = None
@@ -77,6 +107,9 @@ class Action(Struct, forbid_unknown_fields=True, omit_defaults=True, frozen=True
     eligibility: Annotated[list[Condition], Meta(max_length=limits.CONDITIONS)] | None = None
     budget: Budget | None = None
     metadata: Any = None
+    product_id: Id | None = None
+    suppress: Suppress | None = None
+    attribution: bool | None = None
 
 
 class ActionChange(Struct, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
@@ -85,6 +118,36 @@ class ActionChange(Struct, forbid_unknown_fields=True, omit_defaults=True, froze
     action_id: Id
     set: Annotated[dict[str, Any], Meta(min_length=1)]
     revive: bool | None = None
+
+
+class Product(Struct, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
+    """The rules that all actions with this `product_id` share. A put replaces them; an omitted status is kept."""
+
+    product_id: Id
+    status: Annotated[str, _one_of(*STATUSES)] | None = None
+    eligibility: Annotated[list[Condition], Meta(max_length=limits.CONDITIONS)] | None = None
+    budget: Budget | None = None
+    suppress: Suppress | None = None
+
+
+class ProductChange(Struct, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
+    """Sets some fields of a product, and keeps the rest. Only with `revive` does it bring a retired one back."""
+
+    product_id: Id
+    set: Annotated[dict[str, Any], Meta(min_length=1)]
+    revive: bool | None = None
+
+
+class Suppression(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """A customer's opt-out: from one product, one channel, both, or with neither from everything."""
+
+    customer_id: Id
+    product_id: Id | None = None
+    channel: Id | None = None
+    time: Time | None = None
+    until: Time | None = None
+    lifted: bool | None = None
+    metadata: Any = None
 
 
 class Request(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -115,6 +178,11 @@ if TYPE_CHECKING:
         weight: float = 1.0
         starts_at: int | None = None
         ends_at: int | None = None
+        product_id: str | None = None
+
+    class CheckedProduct(Product, frozen=True):
+        product_id: str
+        status: str = "active"
 
     class CheckedRequest(Request):
         request_id: str
@@ -125,7 +193,7 @@ if TYPE_CHECKING:
         candidates: list[str] | None = None  # type: ignore[assignment]
 
 else:
-    CheckedAction, CheckedRequest = Action, Request
+    CheckedAction, CheckedProduct, CheckedRequest = Action, Product, Request
 
 
 class Because(Struct, frozen=True, gc=False):
@@ -163,6 +231,18 @@ class Decision(Struct, omit_defaults=True, gc=False):
     excluded: dict[str, str] | None = None
     metadata: Any = None
     attributes: dict[str, Attribute] | None = None
+    catalogue_version: int | None = None
+    failed: dict[str, str] | None = None
+
+    def reasons(self) -> str:
+        """What `explain` found, in words."""
+        liked = [
+            f"{offer.action_id}: " + ", ".join(f"{own.attribute} x{own.lift:g}" for own in offer.because)
+            for offer in self.actions
+            if offer.because
+        ]
+        causes = (self.excluded or {}) | (self.failed or {})
+        return "; ".join([*liked, *(f"not {name}: {cause}" for name, cause in causes.items())])
 
 
 class Impression(Struct, omit_defaults=True, gc=False):
@@ -176,17 +256,24 @@ class Impression(Struct, omit_defaults=True, gc=False):
     score: Share | None = None
     attributes: Attributes | None = None
     position: Annotated[int, Meta(ge=1, le=limits.OFFERS)] | None = None
+    undated: bool | None = None
 
 
 class Response(Struct, omit_defaults=True, gc=False):
-    """Says how a customer answered an impression."""
+    """Says how a customer answered an impression: it needs the three ids and an outcome.
 
-    request_id: Id
-    customer_id: Id
-    action_id: Id
-    outcome: Annotated[str, _one_of(*OUTCOMES)]
+    Without `request_id` it needs a customer, an action or a product, and a time. The engine then finds the impression.
+    """
+
+    request_id: Id | None = None
+    customer_id: Id | None = None
+    action_id: Id | None = None
+    outcome: Annotated[str, _one_of(*OUTCOMES)] | None = None
     time: Time | None = None
     value: Amount | None = None
+    product_id: Id | None = None
+    response_id: Id | None = None
+    undated: bool | None = None
 
 
 class Belief(Struct, frozen=True, omit_defaults=True, gc=False):

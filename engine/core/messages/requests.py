@@ -85,7 +85,7 @@ def oversized(decision: Decision) -> Decision | None:
         "lower `limit`, or leave out `explain`"
     )
     return msgspec.structs.replace(
-        decision, actions=[], reason="too_large", detail=detail, excluded=None, attributes=None
+        decision, actions=[], reason="too_large", detail=detail, excluded=None, attributes=None, failed=None
     )
 
 

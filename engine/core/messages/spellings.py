@@ -13,7 +13,7 @@ Fields = dict[str, msgspec.Raw]
 EPOCH_TEXT = r"\d{13}"
 """The years 2001 to 2286. Twelve or fourteen digits are more likely a date, such as 202703011200."""
 
-_TIMES = ("time", "expires_at", "starts_at", "ends_at")
+_TIMES = ("time", "expires_at", "starts_at", "ends_at", "until")
 # Ten digits are epoch seconds. They are unquoted too, so that the refusal can say so.
 _QUOTED_TIME = re.compile(rf'"({EPOCH_TEXT}|[1-9]\d{{9}})"'.encode())
 _MOST_FIELDS = 64

@@ -41,12 +41,15 @@ def epoch_ms(time: float | datetime) -> int:
     return (time - _EPOCH) // _MILLISECOND if isinstance(time, datetime) else int(time)
 
 
-def instant_ms(time: float | datetime, arrival_ms: int, field: str) -> int:
-    """A time that may lie in the future. Small numbers pass only on a simulated clock that is small too."""
+def instant_ms(time: float | datetime, arrival_ms: int, field: str, *, far: bool = False) -> int:
+    """A time that may lie in the future; if `far`, up to the year 9999, which often stands for never.
+
+    Small numbers pass only on a simulated clock that is small too.
+    """
     time_ms = epoch_ms(time)
     if time_ms < EARLIEST_MS <= arrival_ms:
         raise Refused("bad_time", f"`{field}` {time} is before 1973: send epoch milliseconds, not seconds")
-    if time_ms >= EARLIEST_MS * 2_500:
+    if time_ms >= EARLIEST_MS * (2_540 if far else 2_500):
         raise Refused("bad_time", f"`{field}` {time} is too far ahead: send epoch milliseconds")
     return time_ms
 

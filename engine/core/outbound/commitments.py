@@ -1,16 +1,19 @@
 """Outbound decisions as commitments: repeats, budgets and contact limits, exact and in request order."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
 from operator import attrgetter
 
+from engine.core.arrays import Rows
 from engine.core.deciding.decider import Decider
 from engine.core.deciding.portions import by_route, picked
-from engine.core.messages import CheckedAction, CheckedRequest, Decision, Offer
+from engine.core.messages import CheckedRequest, Decision, Offer
 from engine.core.messages.requests import oversized
 from engine.core.outbound import records
-from engine.core.outbound.records import ChannelState, Commitment, Contacts, Generations, Use, pack
+from engine.core.outbound.budgets import Budgets
+from engine.core.outbound.contacts import NO_CONTACTS, Contacts
+from engine.core.outbound.records import ALL_CHANNELS, ChannelState, Commitment, Generations, pack
 from engine.core.store import NO_WRITES, Changes, Store, Writes
+
+OPTED_OUT_SINCE = "the customer has opted out since the first decision"
 
 _SURELY_SMALL = 8
 """Without `explain`, the limits on messages keep a decision with this many offers under its own limit."""
@@ -20,157 +23,167 @@ _UNEXPLAINED = "what was excluded is not known: the first request did not ask to
 
 
 def decide(
-    store: Store, decider: Decider, requests: list[CheckedRequest], now_ms: int
+    store: Store, decider: Decider, requests: list[CheckedRequest], now_ms: int, reports: Rows = NO_CONTACTS
 ) -> tuple[list[Decision], Writes]:
-    """One decision for each request, in order, and what the outbound ones leave to be stored before the next call."""
+    """One decision for each request, in order, and what the outbound ones leave to be stored before the next call.
+
+    The contacts in `reports` count before any of the requests.
+    """
     outbound = decider.catalogue.outbound_channels
-    if outbound.isdisjoint(map(_CHANNEL, requests)):
+    if outbound.isdisjoint(map(_CHANNEL, requests)) and not len(reports):
         return decider.decide(requests, now_ms), NO_WRITES
-    changes, decisions = Changes(), dict[int, Decision]()
-    for channel, items in by_route(requests, lambda name: name if name in outbound else None).items():
-        own = picked(requests, items)
-        decided = (
-            _ChannelRequests(store, decider, own, now_ms).decide(changes)
-            if channel
-            else decider.decide(own, now_ms)
-        )
-        if own is requests:
-            return decided, changes.writes()
-        decisions.update(zip(items, decided, strict=True))
-    return [decisions[item] for item in range(len(requests))], changes.writes()
+    routes = by_route(requests, outbound.__contains__)
+    memory = _Memory(store, decider, picked(requests, routes.get(True, ())), now_ms, reports)
+    decisions = memory.decide()
+    if inbound := routes.get(False):
+        others = decider.decide(picked(requests, inbound), now_ms)
+        by_item = dict(zip([*routes.get(True, ()), *inbound], decisions + others, strict=True))
+        decisions = [by_item[item] for item in range(len(requests))]
+    return decisions, memory.writes()
 
 
 def restore(
-    store: Store, decider: Decider, requests: list[CheckedRequest], decisions: list[Decision], now_ms: int
+    store: Store,
+    decider: Decider,
+    requests: list[CheckedRequest],
+    decisions: list[Decision],
+    now_ms: int,
+    reports: Rows,
 ) -> Writes:
     """Charge and remember new outbound decisions that have been given already, whatever the limits say."""
-    changes = Changes()
-    for items in by_route(requests, str).values():
-        _ChannelRequests(store, decider, picked(requests, items), now_ms).restore(
-            picked(decisions, items), changes
-        )
-    return changes.writes()
+    memory = _Memory(store, decider, requests, now_ms, reports)
+    for item, decision in enumerate(decisions):
+        memory.commit(item, decision)
+    return memory.writes()
 
 
-class _ChannelRequests:
-    """One outbound channel's requests, and all that is remembered of them."""
+class _Memory:
+    """Some outbound requests, and all that is remembered of them."""
 
     def __init__(
-        self, store: Store, decider: Decider, requests: Sequence[CheckedRequest], now_ms: int
+        self, store: Store, decider: Decider, requests: list[CheckedRequest], now_ms: int, reports: Rows
     ) -> None:
-        self._store, self._decider, self._requests = store, decider, requests
-        self._catalogue, settings = decider.catalogue, decider.catalogue.settings
-        name = requests[0].channel
-        self._channel = channel = self._catalogue.channels[name]
-        self._state_key = records.channel_key(name)
-        [stored] = store.get([self._state_key])
-        state = records.unpack_channel(stored) if stored else ChannelState()
-        self._expiry_ms = now_ms
-        self._now_ms = now_ms = max(now_ms, state.now_ms)
+        self._decider, self._catalogue, self._requests = decider, decider.catalogue, requests
+        self._items = by_route(requests, str)
+        self._states = records.channel_states(store, [ALL_CHANNELS, *self._items])
+        self._expiry_ms, self._any_reports = now_ms, bool(len(reports))
+        self._now_ms = now_ms = max(now_ms, *(state.now_ms for state in self._states.values()))
 
-        span_ms = settings.repeat_memory_ms
-        self._until_ms = now_ms + span_ms
-        request_ids, customer_ids = records.ids_of(channel.number, requests)
-        self._asked = Generations(request_ids, state.commitments, now_ms, span_ms)
-        self._remembered = {
-            key: value
-            for found in self._asked.recall(store).values()
-            for key, value in found.items()
-            if records.unpack_commitment(value).until_ms > now_ms
-        }
-        self._new: dict[bytes, bytes] = {}
+        span_ms = self._catalogue.settings.repeat_memory_ms
+        self._until_ms, self._keys = now_ms + span_ms, [b""] * len(requests)
+        self._asked: dict[str, Generations] = {}
+        self._remembered: dict[bytes, bytes] = {}
+        for name, items in self._items.items():
+            ids = records.request_ids(self._catalogue.channels[name].number, picked(requests, items))
+            asked = self._asked[name] = Generations(ids, self._states[name].commitments, now_ms, span_ms)
+            for item, key in zip(items, asked.keys, strict=True):
+                self._keys[item] = key
+            self._remembered |= {
+                key: value
+                for found in asked.recall(store).values()
+                for key, value in found.items()
+                if records.unpack_commitment(value).until_ms > now_ms
+            }
+        self._new = {name: dict[bytes, bytes]() for name in self._items}
+        generations_ms = self._states[ALL_CHANNELS].contacts
+        self._contacts = Contacts(store, self._catalogue, requests, reports, generations_ms, now_ms)
+        self._budgets = Budgets(store, self._catalogue, self._items, now_ms)
 
-        self._limit = settings.contact_limit_of(name)
-        span_ms = max(span_ms, self._limit.period_ms if self._limit else 0)
-        self._customers = Generations(customer_ids, state.contacts, now_ms, span_ms)
-        self._contacts = Contacts(self._customers, store, now_ms)
-
-        budgets = {action.action_id: action.budget for action in self._active() if action.budget}
-        self._left = {name: use.left(budgets[name], now_ms) for name, use in self._uses(budgets).items()}
-        self._spent = {action_id for action_id, left in self._left.items() if left <= 0}
-        self._offered: list[str] = []
-
-    def decide(self, changes: Changes) -> list[Decision]:
+    def decide(self) -> list[Decision]:
         decisions: list[Decision] = []
         run = _FIRST_RUN
         while (start := len(decisions)) < len(self._requests):
             self._decide_run(range(start, min(start + run, len(self._requests))), decisions)
             # A run ends early when a budget does, and its other drafts are wasted: keep that in proportion.
             run = min(2 * (len(decisions) - start), _FIRST_RUN)
-        if self._new:
-            self._record(changes)
+        if self._decider.suppressions:
+            self._filter([decision for decision in decisions if decision.repeat and decision.actions])
         return decisions
 
-    def restore(self, decisions: Sequence[Decision], changes: Changes) -> None:
-        for key, customer, decision in zip(self._asked.keys, self._customers.keys, decisions, strict=True):
-            self._commit(key, customer, decision)
-        self._record(changes)
+    def commit(self, item: int, decision: Decision) -> bool:
+        """Charge and remember a decision. Says whether that used up a budget."""
+        if decision.reason in ("expired", "too_large"):
+            return False
+        offers, ran_out = [], False
+        for offer in decision.actions:
+            figures = offer.propensity, offer.sampled_propensity, offer.priority, offer.score
+            offers.append((self._catalogue.slots[offer.action_id], *figures))
+            ran_out |= self._budgets.charge(offer.action_id)
+        if offers:
+            self._contacts.add(item)
+        commitment = Commitment(
+            self._until_ms,
+            decision.group == "control",
+            offers,
+            decision.reason,
+            decision.excluded,
+            decision.actions[0].probability if offers else None,
+            decision.catalogue_version,
+            decision.failed,
+            None if decision.excluded is None else [offer.because for offer in decision.actions],
+        )
+        self._new[decision.channel][self._keys[item]] = packed = pack(commitment)
+        if self._until_ms > self._now_ms:
+            self._remembered[self._keys[item]] = packed
+        return ran_out
+
+    def writes(self) -> Writes:
+        if not (self._any_reports or any(self._new.values())):
+            return NO_WRITES
+        changes = Changes()
+        states = {ALL_CHANNELS: ChannelState(self._now_ms, [], self._contacts.generations.alive_ms)}
+        for name, asked in self._asked.items():
+            changes.add(self._new[name], asked.forget_ms)
+            states[name] = ChannelState(self._now_ms, asked.alive_ms, self._states[name].contacts)
+        changes.add({records.channel_key(name): pack(state) for name, state in states.items()})
+        self._contacts.record(changes)
+        self._budgets.record(changes)
+        return changes.writes()
 
     def _decide_run(self, items: range, decisions: list[Decision]) -> None:
         """Draft these requests together, and commit the drafts one by one until a budget runs out.
 
         Later drafts are all dropped. Keeping those that chose another action would favour the strong ones.
         """
-        keys, remembered = self._asked.keys, self._remembered
-        limit, contacted = self._limit, self._contacts.added
+        keys, remembered, contacts = self._keys, self._remembered, self._contacts
         fresh = [item for item in items if keys[item] not in remembered]
-        drafted = self._decider.decide([self._requests[item] for item in fresh], self._expiry_ms, self._spent)
-        drafts, customers = dict(zip(fresh, drafted, strict=True)), self._customers.keys
+        drafted = self._decider.decide(picked(self._requests, fresh), self._expiry_ms, self._budgets.spent)
+        drafts = dict(zip(fresh, drafted, strict=True))
         for item in items:
-            key, customer = keys[item], customers[item]
-            if key in remembered:
-                decisions.append(self._repeat(self._requests[item], remembered[key]))
+            if keys[item] in remembered:
+                decisions.append(self._repeat(self._requests[item], remembered[keys[item]]))
                 continue
             decision = drafts[item]
-            limited = limit and (customer in contacted or not limit.max) and decision.reason != "expired"
-            if limit and limited and self._contacts.at_limit(customer, limit):
+            if (
+                contacts.are_limited
+                and decision.reason not in ("expired", "suppressed")
+                and contacts.at_limit(item)
+            ):
                 self._withhold(decision)
             if decision.excluded or len(decision.actions) > _SURELY_SMALL:
                 decision = oversized(decision) or decision
             decisions.append(decision)
-            if self._commit(key, customer, decision):
+            if self.commit(item, decision):
                 return
-
-    def _commit(self, key: bytes, customer: bytes, decision: Decision) -> bool:
-        """Charge and remember a decision. Says whether that used up a budget."""
-        if decision.reason in ("expired", "too_large"):
-            return False
-        offers, ran_out = [], False
-        for offer in decision.actions:
-            name = offer.action_id
-            figures = offer.propensity, offer.sampled_propensity, offer.priority, offer.score
-            offers.append((self._catalogue.slots[name], *figures))
-            self._offered.append(name)
-            ran_out |= name in self._left and self._charge(name)
-        if offers:
-            self._contacts.added[customer] = self._contacts.added.get(customer, 0) + 1
-        control, probability = (
-            decision.group == "control",
-            decision.actions[0].probability if offers else None,
-        )
-        self._new[key] = pack(
-            Commitment(self._until_ms, control, offers, decision.reason, decision.excluded, probability)
-        )
-        if self._until_ms > self._now_ms:
-            self._remembered[key] = self._new[key]
-        return ran_out
-
-    def _charge(self, name: str) -> bool:
-        """Use one unit of an action's budget, and say whether it was the last."""
-        self._left[name] -= 1
-        if not self._left[name]:
-            self._spent.add(name)
-        return not self._left[name]
 
     def _withhold(self, decision: Decision) -> None:
         decision.actions, decision.reason, decision.attributes = [], "contact_limit", None
         if decision.excluded is not None:
-            for action in self._active():
-                decision.excluded.setdefault(action.action_id, "contact_limit")
+            for name in self._decider.snapshot(decision.channel).names:
+                decision.excluded.setdefault(name, "contact_limit")
 
-    def _active(self) -> list[CheckedAction]:
-        actions = map(self._catalogue.actions.__getitem__, self._channel.slots)
-        return [action for action in actions if action.status == "active"]
+    def _filter(self, repeats: list[Decision]) -> None:
+        """An opt-out, and nothing else, takes an offer out of a repeat."""
+        offered = [(d.customer_id, self._catalogue.slots[o.action_id]) for d in repeats for o in d.actions]
+        refused = iter(self._decider.suppressions.opted_out(self._catalogue, offered, self._expiry_ms))
+        for decision in repeats:
+            if gone := [offer.action_id for offer in decision.actions if next(refused)]:
+                decision.actions = [offer for offer in decision.actions if offer.action_id not in gone]
+                decision.detail = OPTED_OUT_SINCE
+                if decision.excluded is not None:
+                    decision.excluded |= dict.fromkeys(gone, "suppressed")
+                if not decision.actions:
+                    decision.reason, decision.attributes = "suppressed", None
 
     def _repeat(self, request: CheckedRequest, record: bytes) -> Decision:
         first, actions = records.unpack_commitment(record), self._catalogue.actions
@@ -180,35 +193,21 @@ class _ChannelRequests:
         ]
         if offers:
             offers[0].probability = first.probability
+        for offer, because in zip(offers, first.because or (), strict=False) if request.explain else ():
+            offer.because = because
         return Decision(
-            request.request_id,
-            request.customer_id,
-            request.channel,
-            request.time,
-            "control" if first.control else "model",
-            True,
-            offers,
-            first.reason,
-            _UNEXPLAINED if request.explain and first.excluded is None else None,
-            first.excluded if request.explain else None,
-            request.metadata,
-            self._catalogue.predictors.of(request.attributes) if offers else None,
+            request_id=request.request_id,
+            customer_id=request.customer_id,
+            channel=request.channel,
+            time=request.time,
+            group="control" if first.control else "model",
+            repeat=True,
+            actions=offers,
+            reason=first.reason,
+            detail=_UNEXPLAINED if request.explain and first.excluded is None else None,
+            excluded=first.excluded if request.explain else None,
+            metadata=request.metadata,
+            attributes=self._catalogue.predictors.of(request.attributes) if offers else None,
+            catalogue_version=first.catalogue_version,
+            failed=first.failed if request.explain else None,
         )
-
-    def _uses(self, names: Collection[str]) -> dict[str, Use]:
-        values = self._store.get(records.use_keys(names)) if names else []
-        return {
-            name: records.unpack_use(value) if value else Use()
-            for name, value in zip(names, values, strict=True)
-        }
-
-    def _record(self, changes: Changes) -> None:
-        changes.add(self._new, self._asked.forget_ms)
-        changes.add(self._contacts.changed(), self._customers.forget_ms)
-        state = ChannelState(self._now_ms, self._asked.alive_ms, self._customers.alive_ms)
-        lasting = {self._state_key: pack(state)}
-        offered = Counter(self._offered)
-        for key, (name, use) in zip(records.use_keys(offered), self._uses(offered).items(), strict=True):
-            budget = self._catalogue.actions[self._catalogue.slots[name]].budget
-            lasting[key] = pack(use.after(offered[name], budget, self._now_ms))
-        changes.add(lasting)

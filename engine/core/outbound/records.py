@@ -1,23 +1,21 @@
 """What outbound decisions leave in the `Store`. These layouts and keys are part of the stored format."""
 
-from array import array
-from collections.abc import Iterable, Sequence
-from itertools import chain, compress
+from collections.abc import Collection, Iterable, Sequence
+from itertools import compress
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
 from engine.core.arrays import Hashes, as_bytes, hashes, paired
-from engine.core.catalogue.contact_limits import ContactLimit
-from engine.core.messages import Budget, CheckedRequest
+from engine.core.messages import Because, Budget, CheckedRequest
 from engine.core.messages.times import duration_ms
 from engine.core.store import Store, key_order
 
 _SEED = 6
 _USUAL_PERIODS_MS = tuple(map(duration_ms, ("1h", "1d", "7d", "30d")))
-_KEPT_CONTACT_BYTES = 8 * 1_000
-"""A customer's latest contact times: as many as the largest contact limit needs."""
+ALL_CHANNELS = ""
+"""In place of a channel's name, for the state that they share."""
 
 
 class Commitment(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -30,6 +28,9 @@ class Commitment(Struct, array_like=True, omit_defaults=True, gc=False):
     reason: str | None
     excluded: dict[str, str] | None
     probability: float | None = None
+    catalogue_version: int | None = None
+    failed: dict[str, str] | None = None
+    because: list[list[Because] | None] | None = None
 
 
 class Use(Struct, array_like=True):
@@ -40,12 +41,11 @@ class Use(Struct, array_like=True):
     by_period: dict[int, int] = {}
     """For some period lengths: the offers in the period that holds `last_ms`."""
 
-    def left(self, budget: Budget, now_ms: int) -> int:
-        used = self.total if budget.period is None else self._in_period(duration_ms(budget.period), now_ms)
-        return budget.max - used
+    def used(self, budget: Budget, now_ms: int) -> int:
+        return self.total if budget.period is None else self._in_period(duration_ms(budget.period), now_ms)
 
-    def after(self, offers: int, budget: Budget | None, now_ms: int) -> Use:
-        own = (duration_ms(budget.period),) if budget and budget.period else ()
+    def after(self, offers: int, budgets: Iterable[Budget], now_ms: int) -> Use:
+        own = [duration_ms(budget.period) for budget in budgets if budget.period]
         by_period = {ms: self._in_period(ms, now_ms) + offers for ms in (*_USUAL_PERIODS_MS, *own)}
         return Use(self.total + offers, now_ms, by_period)
 
@@ -64,6 +64,7 @@ class ChannelState(Struct, array_like=True):
     now_ms: int = 0
     commitments: list[int] = []
     contacts: list[int] = []
+    """Under a channel's own name, those that format 1 left."""
 
 
 pack = msgspec.msgpack.Encoder().encode
@@ -80,12 +81,22 @@ def use_keys(action_ids: Iterable[str]) -> list[bytes]:
     return as_bytes(hashes([f"use {name}" for name in action_ids], _SEED))
 
 
-def ids_of(channel_number: int, requests: Sequence[CheckedRequest]) -> tuple[Hashes, Hashes]:
-    """What each request's commitment is kept under, and what its customer's contacts are."""
-    asked, contacted = hashes([f"asked {channel_number}", f"contacted {channel_number}"], _SEED)
+def channel_states(store: Store, channels: Collection[str]) -> dict[str, ChannelState]:
+    values = store.get(list(map(channel_key, channels)))
+    return {
+        n: unpack_channel(own) if own else ChannelState() for n, own in zip(channels, values, strict=True)
+    }
+
+
+def request_ids(channel_number: int, requests: Sequence[CheckedRequest]) -> Hashes:
+    """What each request's commitment is kept under."""
     customers = hashes([request.customer_id for request in requests], _SEED)
     own = hashes([request.request_id for request in requests], _SEED)
-    return paired(own, customers) + asked, customers + contacted
+    return paired(own, customers) + hashes([f"asked {channel_number}"], _SEED)
+
+
+def format_1_contact_ids(channel_number: int, customer_ids: Sequence[str]) -> Hashes:
+    return hashes(customer_ids, _SEED) + hashes([f"contacted {channel_number}"], _SEED)
 
 
 class Generations:
@@ -124,30 +135,3 @@ class Generations:
     def _hashes(ids: Hashes, forget_ms: int) -> Hashes:
         # Only the second half changes, so an id's keys are neighbours in a sorted store.
         return ids ^ np.array([0, forget_ms], np.uint64)
-
-
-class Contacts:
-    """When a batch's customers were last sent an offer. Kept with no limit too, so that one can be added."""
-
-    def __init__(self, generations: Generations, store: Store, now_ms: int) -> None:
-        self._now_ms, self._now = now_ms, array("q", [now_ms]).tobytes()
-        stored = generations.recall(store)
-        self._current, self._all = stored.get(generations.forget_ms, {}), list(stored.values())
-        self.added: dict[bytes, int] = dict.fromkeys(chain(*self._all), 0)
-        """Offers in this batch, for every customer who has had one now or before."""
-
-    def at_limit(self, customer: bytes, limit: ContactLimit) -> bool:
-        times = self._now * self.added.get(customer, 0)
-        for stored in self._all:
-            times += stored.get(customer, b"")
-        if len(times) < 8 * limit.max:
-            return False
-        return not limit.max or sorted(array("q", times))[-limit.max] > self._now_ms - limit.period_ms
-
-    def changed(self) -> dict[bytes, bytes]:
-        now, before = self._now, self._current.get
-        return {
-            customer: (before(customer, b"") + now * offers)[-_KEPT_CONTACT_BYTES:]
-            for customer, offers in self.added.items()
-            if offers
-        }

@@ -71,11 +71,25 @@ def _send(writer: TransactionalWriter, history: HistoryFile, advance: Callable[[
         for step, request, customer, action, time, group, score, positive, negative, answered_ms, n in events:
             if step == "new":
                 impressions.append(
-                    encode(Impression(request, customer, action, time, group, score, attributes.get(n)))
+                    encode(
+                        Impression(
+                            request,
+                            customer,
+                            action,
+                            time,
+                            group,
+                            score,
+                            attributes.get(n),
+                            undated=time is None or None,
+                        )
+                    )
                 )
             if positive or negative:
                 outcome = "positive" if positive else "negative"
-                responses.append(encode(Response(request, customer, action, outcome, answered_ms)))
+                undated = answered_ms is None or None
+                responses.append(
+                    encode(Response(request, customer, action, outcome, answered_ms, undated=undated))
+                )
         writer.commit(
             Records("impressions", impressions),
             Records("responses", responses),

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from engine.core.messages import Action, Belief, Decision, Impression, Request, Response
+from engine.core.messages import Action, Belief, Decision, Impression, Product, Request, Response, Suppression
 from engine.web.http import limits
 from engine.web.http.guard import OPEN_PATHS
 from engine.web.http.problems import STATUSES, Error
@@ -55,6 +55,25 @@ _OPERATIONS = [
         {"action_id": "cashback", "channel": "web", "direction": "inbound"},
     ),
     _Operation("listActions", "get", "/v1/actions", "The catalogue.", list[Action]),
+    _Operation(
+        "putProducts",
+        "post",
+        "/v1/products",
+        "Add or replace the rules that a product's actions share.",
+        Accepted,
+        Product,
+        {"product_id": "gold-card"},
+    ),
+    _Operation("listProducts", "get", "/v1/products", "The products that have been put.", list[Product]),
+    _Operation(
+        "suppress",
+        "post",
+        "/v1/suppressions",
+        "Record opt-outs, or lift them.",
+        Accepted,
+        Suppression,
+        {"customer_id": "c2", "channel": "email"},
+    ),
     _Operation(
         "decide",
         "post",

@@ -1,13 +1,11 @@
-"""Outbound requests go to their channel's owner, as a campaign's do, and come back through `replies`."""
+"""Outbound requests go to their owner, as a campaign's do, and come back through `replies`."""
 
 import asyncio
 import os
-from functools import partial
 
-from engine.kafka.formats import OutboundBatch, Reply, pack, unpack
+from engine.kafka.formats import OutboundBatch, Reply, unpack
 from engine.kafka.reader import Reader
-from engine.kafka.routing import owner_of
-from engine.kafka.writer import Records
+from engine.kafka.routing import to_owner
 from engine.runtime.batcher import Batcher
 from engine.web.api.request_batch import RequestBatch, dealt
 from engine.web.api.sender import sender
@@ -25,16 +23,7 @@ class OutboundClient:
         self._catalogue, self._send = view.catalogue, sender(view.cluster)
         self._replies = Reader.of(view.cluster, "replies", from_start=False)
         self._inboxes: dict[bytes | None, asyncio.Queue[list[bytes]]] = {}
-        self._batchers = [
-            Batcher(partial(self._decide, partition.number), _BATCHES_AHEAD)
-            for partition in view.cluster.partitions("outbound")
-        ]
-
-    def owner_of(self, channel: str) -> int | None:
-        return owner_of(channel, self._catalogue, len(self._batchers))
-
-    def decide(self, owner: int, batch: RequestBatch) -> asyncio.Future[list[bytes]]:
-        return self._batchers[owner].submit(batch)
+        self.decide = Batcher(self._decide, _BATCHES_AHEAD).submit
 
     async def follow(self) -> None:
         while True:
@@ -42,19 +31,18 @@ class OutboundClient:
                 if inbox := self._inboxes.get(message.key()):
                     inbox.put_nowait(unpack(Reply, message.value() or b"")[0].decisions)
 
-    async def _decide(self, owner: int, batches: list[RequestBatch]) -> list[list[bytes]]:
+    async def _decide(self, batches: list[RequestBatch]) -> list[list[bytes]]:
         decisions: list[bytes] = []
         async with asyncio.timeout(limits.KAFKA_S):
             for portion in RequestBatch.joined(batches).portions(self._catalogue):
-                decisions += await self._exchange(owner, portion)
+                decisions += await self._exchange(portion)
         return dealt(decisions, batches)
 
-    async def _exchange(self, owner: int, batch: RequestBatch) -> list[bytes]:
+    async def _exchange(self, batch: RequestBatch) -> list[bytes]:
         key = os.urandom(12).hex().encode()
         inbox = self._inboxes[key] = asyncio.Queue()
         try:
-            passed = OutboundBatch(batch.values, batch.arrivals_ms, reply=key)
-            await self._send(Records("outbound", [pack(passed)], partition=owner))
+            await self._send(to_owner(OutboundBatch(batch.values, batch.arrivals_ms, reply=key)))
             decisions: list[bytes] = []
             while len(decisions) < len(batch.values):
                 decisions += await inbox.get()

@@ -1,6 +1,6 @@
 """The paths under /v1, and those for probes and Prometheus."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,8 @@ import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from engine.client import Client
+from engine.core.catalogue.products import product_of
 from engine.core.counting.intake import Kind
 from engine.core.messages import CheckedAction
 from engine.runtime import metrics
@@ -32,7 +34,9 @@ class Api:
             "/v1/decide": {"POST": self._decide},
             "/v1/impressions": {"POST": partial(self._record, "impressions")},
             "/v1/responses": {"POST": partial(self._record, "responses")},
-            "/v1/actions": {"GET": self._actions, "POST": self._put},
+            "/v1/actions": {"GET": self._actions, "POST": partial(self._change, Client.put_actions)},
+            "/v1/products": {"GET": self._products, "POST": partial(self._change, Client.put_products)},
+            "/v1/suppressions": {"POST": partial(self._change, Client.suppress)},
             "/v1/beliefs": {"GET": self._beliefs},
             "/openapi.json": {"GET": self._openapi},
             "/healthz": {"GET": self._health},
@@ -50,11 +54,26 @@ class Api:
         await self._service.record(kind, body)
         return answer(Accepted(len(body.values)))
 
-    async def _put(self, request: web.BaseRequest) -> web.Response:
+    async def _change(
+        self, send: Callable[[Client, list[Any]], None], request: web.BaseRequest
+    ) -> web.Response:
         body = await read_body(request)
-        actions: list[Any] = list(map(msgspec.Raw, body.values))
-        await self._service.change_catalogue(lambda client: client.put_actions(actions), body.size)
-        return answer(Accepted(len(actions)))
+        items = list(map(msgspec.Raw, body.values))
+        await self._service.change_catalogue(lambda client: send(client, items), body.size)
+        return answer(Accepted(len(items)))
+
+    async def _products(self, request: web.BaseRequest) -> web.Response:
+        query, view = query_of(request, openapi.Listing), self._service.view
+        await view.freshen()
+        on_channel = {
+            product_of(action) for action in view.catalogue.actions if action.channel == query.channel
+        }
+        products = [
+            own
+            for name, own in view.catalogue.products.items()
+            if query.channel is msgspec.UNSET or name in on_channel
+        ]
+        return answer([own for own in products if query.include_retired or own.status != "retired"])
 
     async def _actions(self, request: web.BaseRequest) -> web.Response:
         return answer(await self._listed(request))

@@ -98,23 +98,18 @@ class DecisionService:
 
     async def _decide_each(self, batch: RequestBatch, size: int) -> list[bytes]:
         channels, decisions = self.view.catalogue.channels, dict[int, bytes]()
-        routes = by_route(
-            batch.requests, lambda name: self.outbound.owner_of(name) if name in channels else "unknown"
-        )
-        inbound, unknown = routes.get(None, ()), routes.get("unknown", ())
-        by_owner = {owner: items for owner, items in routes.items() if isinstance(owner, int)}
-        # Decided before any wait: a put could make such a channel outbound, and then only its owner may decide.
+        routes = by_route(batch.requests, lambda name: channels[name].direction if name in channels else None)
+        inbound, outbound, unknown = (routes.get(route, ()) for route in ("inbound", "outbound", None))
+        # Decided before any wait: a put could make such a channel outbound, and then only the owner may decide.
         turned_away = self.view.decider().decide(batch.at(unknown).requests, now_ms())
 
         # Outbound first: it alone can fail, and then no decision is logged that nobody received.
-        if by_owner:
+        if outbound:
             async with self.through_kafka(size):
-                asked = [self.outbound.decide(owner, batch.at(items)) for owner, items in by_owner.items()]
-                for items, values in zip(by_owner.values(), await asyncio.gather(*asked), strict=True):
-                    decisions.update(zip(items, values, strict=True))
+                decisions.update(zip(outbound, await self.outbound.decide(batch.at(outbound)), strict=True))
         if inbound:
             # A 429 promises that nothing was recorded, so it may not follow a commitment.
-            with nullcontext() if by_owner else self._deciding.taken(size):
+            with nullcontext() if outbound else self._deciding.taken(size):
                 for start in range(0, len(inbound), _TURN_REQUESTS):
                     items = inbound[start : start + _TURN_REQUESTS]
                     decisions.update(zip(items, await self._inbound.submit(batch.at(items)), strict=True))

@@ -8,6 +8,7 @@ const RANKED = 5, NAMED = 6;
 const CAUSES = {
   paused: "paused",
   no_actions: "no action is active",
+  suppressed: "the customer has opted out, has taken it, or keeps ignoring it",
   not_started: "not started yet",
   ended: "ended",
   ineligible: "the customer is not eligible",

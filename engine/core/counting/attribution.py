@@ -1,0 +1,74 @@
+"""Gives each response without a request id to an impression, and takes it back when a later impression turns up."""
+
+import numpy as np
+
+from engine.core.arrays import NEVER, Ints, Rows, filled, matches, stacked
+from engine.core.counting.entries import ATTRIBUTED, ENTRY, UNPROMPTED
+from engine.core.counting.events import (
+    BLANK_ROW,
+    CREDIT,
+    CREDIT_AND_NEGATIVE,
+    IMPRESSION,
+    LOOSE_NEGATIVE,
+    LOOSE_POSITIVE,
+    NO_NUMBER,
+)
+from engine.core.counting.timelines import Timelines
+
+_STEP_RESPONSES = 500
+"""Matched at a time, which bounds the pairs in memory."""
+
+
+class Attribution:
+    """The places of these timelines' responses without a request id, and of the impression that each belongs to.
+
+    That is the customer's latest of the action or product that is no later than the response, with its window open.
+    """
+
+    def __init__(self, timelines: Timelines) -> None:
+        self.timelines, kinds = timelines, timelines.events["kind"]
+        self.responses = np.flatnonzero((kinds == LOOSE_POSITIVE) | (kinds == LOOSE_NEGATIVE))
+        self.impressions = np.full(len(self.responses), -1)
+        """-1 for one that is unprompted."""
+        shown = np.flatnonzero(kinds == IMPRESSION)
+        for start in range(0, len(self.responses), _STEP_RESPONSES):
+            self._match(np.arange(start, min(start + _STEP_RESPONSES, len(self.responses))), shown)
+
+    def changes_since(self, before: Attribution) -> tuple[Rows, Rows]:
+        """A row for each impression that has or had a credit; and entries that take back and add the responses."""
+        events, found = self.timelines.events, self.impressions >= 0
+        earlier = before.timelines.events["id"][before.impressions[before.impressions >= 0], 0]
+        had = np.flatnonzero((events["kind"] == IMPRESSION) & np.isin(events["id"][:, 0], earlier))
+        places = np.union1d(had, self.impressions[found])
+        rows, responses = filled(BLANK_ROW, len(places)), events.take(self.responses[found])
+        rows["id"], rows["slot"] = events["id"][places], events["slot"][places]
+        rows["customer"] = self.timelines.customers[self.timelines.owner[places]]
+        rows["kind"], rows["time_ms"], rows["arrival_ms"] = CREDIT, NEVER, events["arrival_ms"].max()
+        credited, positive = places.searchsorted(self.impressions[found]), responses["kind"] == LOOSE_POSITIVE
+        rows["kind"][credited[~positive]] = CREDIT_AND_NEGATIVE
+        np.minimum.at(rows["time_ms"], credited[positive], responses["time_ms"][positive])
+        valued = positive & (responses["value"] != NO_NUMBER)
+        rows["value"][credited[valued]] = 0
+        np.add.at(rows["value"], credited[valued], responses["value"][valued])
+        return rows, stacked([before._entries(-1), self._entries(1)], ENTRY)
+
+    def _entries(self, sign: int) -> Rows:
+        entries = np.zeros(len(self.responses), ENTRY)
+        entries["slot"], entries["sign"] = self.timelines.events["slot"][self.responses], sign
+        entries["standing"] = np.where(self.impressions >= 0, ATTRIBUTED, UNPROMPTED)
+        return entries
+
+    def _match(self, items: Ints, shown: Ints) -> None:
+        _, _, owner, events = self.timelines
+        found, places = matches(owner[self.responses[items]], owner[shown])
+        items, places = items[found], shown[places]
+        response, impression = events.take(self.responses[items]), events.take(places)
+        named = np.where(
+            response["product"],
+            response["product"] == impression["product"],
+            response["slot"] == impression["slot"],
+        )
+        delay_ms = response["time_ms"] - impression["time_ms"]
+        fits = named & (delay_ms >= 0) & (delay_ms <= impression["window_ms"])
+        # A timeline is in the order of time, and then of id.
+        np.maximum.at(self.impressions, items[fits], places[fits])

@@ -1,0 +1,112 @@
+"""What each customer is kept from: by opting out, by having taken an offer, or by ignoring one."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from itertools import product, repeat
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from engine.core.arrays import Ints, Mask, Rows, matches
+from engine.core.catalogue import Catalogue
+from engine.core.catalogue.products import product_of, scope_of
+from engine.core.messages.times import duration_ms
+from engine.core.suppression.opt_outs import opt_out_scope
+from engine.core.suppression.spells import IGNORED, OPTED_OUT, PERSON_SEED, TOOK, SpellTable, people
+
+KINDS = (OPTED_OUT, TOOK, IGNORED)
+_FILTER_BYTES = 1 << 24
+
+
+class Suppressions:
+    """Every customer's spells of each kind."""
+
+    def __init__(self) -> None:
+        self._tables = {kind: SpellTable(last_wins=kind == IGNORED) for kind in KINDS}
+        self._filter = np.zeros(0, np.uint8)
+        """One bit for the top 27 bits of each hash, so that most customers need no search."""
+
+    def __bool__(self) -> bool:
+        return bool(len(self._filter))
+
+    def add(self, spells: Rows) -> None:
+        if not len(spells):
+            return
+        if not self:
+            self._filter = np.zeros(_FILTER_BYTES, np.uint8)
+        bits = (spells["person"] >> 37).astype(np.int64)
+        np.bitwise_or.at(self._filter, bits >> 3, (1 << (bits & 7)).astype(np.uint8))
+        for kind, table in self._tables.items():
+            table.add(spells.compress(spells["kind"] == kind))
+
+    def may_concern(self, customer_ids: Iterable[str]) -> list[int]:
+        """For each customer, 0 if they surely have no spell."""
+        bits, hashed = (
+            self._filter.data,
+            map(xxh3_64_intdigest, map(str.encode, customer_ids), repeat(PERSON_SEED)),
+        )
+        return [bits[own >> 40] >> (own >> 37 & 7) & 1 for own in hashed]
+
+    def blocked(
+        self, scopes: Scopes, customer_ids: Sequence[str], now_ms: int, kinds: Iterable[int] = KINDS
+    ) -> Mask:
+        """By customer and action."""
+        blocked = np.zeros((len(customer_ids), scopes.width), np.bool_)
+        persons = people(customer_ids)
+        for kind in kinds:
+            if len(scopes.by_kind[kind]):
+                rows, spells = self._tables[kind].of(persons)
+                found, columns, until_ms = scopes.reach(kind, spells)
+                begun = spells["time_ms"][found] <= now_ms if kind == IGNORED else True
+                current = begun & (now_ms < until_ms)
+                blocked[rows[found[current]], columns[current]] = True
+        return blocked
+
+    def opted_out(self, catalogue: Catalogue, offers: Sequence[tuple[str, int]], now_ms: int) -> list[bool]:
+        """For each pair of a customer and a slot. The action need not be active."""
+        slots, columns = np.unique(np.array([slot for _, slot in offers], np.int64), return_inverse=True)
+        blocked = self.blocked(
+            Scopes(catalogue, slots.tolist()), [own for own, _ in offers], now_ms, [OPTED_OUT]
+        )
+        found: list[bool] = blocked[np.arange(len(offers)), columns].tolist()
+        return found
+
+    def spells_of(self, customer_id: str, kind: int) -> Rows:
+        return self._tables[kind].of(people([customer_id]))[1]
+
+    def learned(self) -> dict[int, SpellTable]:
+        """A copy of all but the opt-outs, for `restore`."""
+        return {kind: deepcopy(self._tables[kind]) for kind in (TOOK, IGNORED)}
+
+    def restore(self, learned: dict[int, SpellTable]) -> None:
+        self._tables |= learned
+
+
+class Scopes:
+    """Which spells keep a customer from each of these actions, and for how long after the spell's `end_ms`."""
+
+    def __init__(self, catalogue: Catalogue, slots: Sequence[int]) -> None:
+        self.width, found = len(slots), defaultdict[int, list[tuple[int, int, int]]](list)
+        for column, slot in enumerate(slots):
+            action = catalogue.actions[slot]
+            name = product_of(action)
+            for named in product({None, name, action.action_id}, (None, action.channel)):
+                found[OPTED_OUT].append((opt_out_scope(*named), column, 0))
+            own, shared = action.suppress, (record := catalogue.products.get(name)) and record.suppress
+            for rule, scope, taken in (
+                (own, slot, [slot]),
+                (shared, scope_of(name), catalogue.sold.get(name, [])),
+            ):
+                if rule and rule.after_positive:
+                    length_ms = duration_ms(rule.after_positive)
+                    found[TOOK] += [(each, column, length_ms) for each in (scope_of(name), *taken)]
+                if rule and rule.after_ignored:
+                    found[IGNORED].append((scope, column, duration_ms(rule.after_ignored.pause)))
+        self.by_kind = {kind: np.array(sorted(found[kind]), np.int64).reshape(-1, 3) for kind in KINDS}
+
+    def reach(self, kind: int, spells: Rows) -> tuple[Ints, Ints, Ints]:
+        """For each pair of a spell and an action that it concerns: their places, and until when it holds."""
+        scopes, columns, lengths_ms = self.by_kind[kind].T
+        found, places = matches(spells["scope"], scopes)
+        return found, columns[places], spells["end_ms"][found] + lengths_ms[places]

@@ -1,0 +1,119 @@
+"""A *spell* is one reason to keep a customer from some actions for a time. The layout is part of the stored format."""
+
+from collections.abc import Iterable
+from itertools import repeat
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from engine.core.arrays import Hashes, Ints, Rows, matches, stacked
+from engine.core.catalogue.products import SCOPE_BITS
+
+OPTED_OUT, TOOK, IGNORED = range(3)
+SPELL = np.dtype([("person", "<u8"), ("scope", "<i8"), ("time_ms", "<i8"), ("end_ms", "<i8"), ("kind", "u1")])
+"""
+| Kind      | time_ms             | end_ms                                           |
+| OPTED_OUT | when they said so   | its `until`; 0 if it is lifted                   |
+| TOOK      | 0                   | the positive's time, to which a rule adds its own |
+| IGNORED   | when a pause begins | when the last pause begins; 0 if there is none   |
+"""
+
+PERSON_SEED = 7
+_HALF = SCOPE_BITS // 2
+_LOW = (1 << _HALF) - 1
+LAST_MS = (1 << 64 - _HALF) - 1
+"""In the year 2527. A time shares its word with half of a scope, so that a spell takes 24 bytes."""
+_RECENT_ROWS, _STEP_ROWS = 1 << 17, 1 << 18
+
+
+def people(customer_ids: Iterable[str]) -> Hashes:
+    """The hash by which each customer is known to suppression, attribution and contact limits."""
+    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, customer_ids), repeat(PERSON_SEED)), np.uint64)
+
+
+class SpellTable:
+    """One spell for each customer and scope: the last to be added, or else the one with the latest times.
+
+    New ones gather in a small sorted run, so that the large one is seldom moved.
+    """
+
+    def __init__(self, *, last_wins: bool) -> None:
+        self._last_wins, self._runs = last_wins, (_Run(), _Run())
+        self._waiting: list[Rows] = []
+        self._waiting_rows = 0
+
+    def add(self, spells: Rows) -> None:
+        if len(spells):
+            self._waiting.append(spells)
+            self._waiting_rows += len(spells)
+        if self._waiting_rows > _RECENT_ROWS:
+            self._take_in()
+
+    def of(self, persons: Hashes) -> tuple[Ints, Rows]:
+        """These customers' spells, each with its customer's place."""
+        self._take_in()
+        found = [(run, *matches(persons, run.persons)) for run in self._runs]
+        spells = stacked([run.at(places) for run, _, places in found], SPELL)
+        return np.concatenate([rows for _, rows, _ in found]), spells
+
+    def _take_in(self) -> None:
+        if not self._waiting:
+            return
+        new, self._waiting, self._waiting_rows = stacked(self._waiting, SPELL), [], 0
+        times = () if self._last_wins else (new["end_ms"], new["time_ms"])
+        new = new.take(np.lexsort((*times, new["scope"], new["person"])))
+        same = (new["person"][1:] == new["person"][:-1]) & (new["scope"][1:] == new["scope"][:-1])
+        new = new.compress(np.append(~same, True))
+        for run in self._runs:
+            new = self._update(run, new)
+        large, recent = self._runs
+        recent.insert(new)
+        if len(recent.persons) > _RECENT_ROWS:
+            large.insert(recent.at(np.arange(len(recent.persons))))
+            self._runs = large, _Run()
+
+    def _update(self, run: _Run, new: Rows) -> Rows:
+        """Returns those of `new` that the run has no spell for."""
+        items, places = matches(new["person"], run.persons)
+        old = run.at(places)
+        known = old["scope"] == new["scope"][items]
+        own, old, places = new.take(items[known]), old.compress(known), places[known]
+        tie = (own["time_ms"] == old["time_ms"]) & (own["end_ms"] > old["end_ms"])
+        wins = self._last_wins | (own["time_ms"] > old["time_ms"]) | tie
+        run.put(places[wins], own.compress(wins))
+        return np.delete(new, items[known])
+
+
+class _Run:
+    """Spells, sorted by customer."""
+
+    def __init__(self) -> None:
+        self.persons, self._times, self._ends = (np.zeros(0, np.uint64) for _ in range(3))
+
+    def at(self, places: Ints) -> Rows:
+        spells, times, ends = np.zeros(len(places), SPELL), self._times[places], self._ends[places]
+        spells["person"], spells["scope"] = self.persons[places], (times & _LOW) << _HALF | ends & _LOW
+        spells["time_ms"], spells["end_ms"] = times >> _HALF, ends >> _HALF
+        return spells
+
+    def put(self, places: Ints, spells: Rows) -> None:
+        scopes, times, ends = (spells[field].astype(np.uint64) for field in ("scope", "time_ms", "end_ms"))
+        self.persons[places] = spells["person"]
+        self._times[places], self._ends[places] = (
+            times << _HALF | scopes >> _HALF,
+            ends << _HALF | scopes & _LOW,
+        )
+
+    def insert(self, spells: Rows) -> None:
+        """Sorted spells. It makes room in place, from the end, since a copy would double the memory."""
+        before, count = self.persons.searchsorted(spells["person"]), len(self.persons)
+        columns = self.persons, self._times, self._ends
+        for column in columns:
+            column.resize(count + len(spells), refcheck=False)
+        for start in reversed(range(0, count, _STEP_ROWS)):
+            stop = min(start + _STEP_ROWS, count)
+            first, last = before.searchsorted([start, stop])
+            shifts = first + np.bincount(before[first:last] - start, minlength=stop - start).cumsum()
+            for column in columns:
+                column[np.arange(start, stop) + shifts] = column[start:stop].copy()
+        self.put(before + np.arange(len(spells)), spells)
