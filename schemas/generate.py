@@ -35,8 +35,12 @@ _ON_ACTIONS = {
     "product-change": messages.ProductChange,
 }
 _RESPONSE_SHAPES = [
-    {"required": ["customer_id", *fields]}
-    for fields in (("request_id", "action_id", "outcome"), ("action_id", "time"), ("product_id", "time"))
+    {
+        "required": ["customer_id", *given],
+        "properties": {"request_id": {"type": "null"}}
+        | {name: {"not": {"type": "null"}} for name in ("customer_id", *given)},
+    }
+    for given in (("request_id", "action_id", "outcome"), ("action_id", "time"), ("product_id", "time"))
 ]
 _DEAD_LETTER = {
     "summary": "A refused message, with its original key and bytes. It may repeat after a crash.",

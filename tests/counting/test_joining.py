@@ -99,7 +99,7 @@ def test_all_that_is_kept_of_a_decision_is_forgotten_and_a_plain_state_stays_sho
     shown = read_events("impressions", [json.dumps(event(n)).encode() for n in (1, 2)], START, known).events
     for events in (Offers(known).add([decision], START).take(), shown):
         store.write((posting := ledger.post(events, store, known)).writes)
-    assert sorted(map(len, posting.writes.values)) == [38, 91]
+    assert sorted(map(len, posting.writes.values)) == [38, 108]
     store.forget(START + 2 * (WINDOWS["a"] + GRACE) + 1)
     assert len(store) == 1  # the summary
 

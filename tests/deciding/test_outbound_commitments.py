@@ -206,9 +206,9 @@ def test_only_a_key_for_each_action_and_channel_is_kept_for_ever():
     outbox = Outbox(contact_limit="1/7d").put(a={})
     for day in range(0, 200, 10):
         outbox.send([{"request_id": day}] * 50, NOW + day * DAY)
-        assert len(outbox.memory) <= 2 + 50 * (6 + 2)
+        assert len(outbox.memory) <= 3 + 50 * (6 + 2)
     outbox.memory.forget(NOW + 251 * DAY)
-    assert len(outbox.memory) == 2
+    assert len(outbox.memory) == 3, "and one for all channels"
 
 
 def test_deciding_changes_nothing_until_the_writes_are_stored():

@@ -95,7 +95,7 @@ def test_a_wild_first_reading_is_forgotten():
     engine = mailer(clock)
     engine.sync()
     clock.now_ms -= 365 * DAY
-    engine.record_impressions([event(1)])
+    engine.record_impressions([event(2)])
     assert ask(engine, "mon", 1)[0] and engine.beliefs()["a"].pending == 1
     clock.advance("8d")
     assert ask(engine, "next", 1)[0] and engine.beliefs()["a"].negatives == 1

@@ -22,6 +22,6 @@ def test_the_page_runs_from_the_catalogue_to_a_lift(live_engine, tmp_path):
 
     assert "The model wins more positives than control." in done.stdout
     lift, beliefs = live_engine.lift()["email"], live_engine.beliefs()
-    assert lift.model.impressions + lift.control.impressions == 40_000
+    assert lift.model.impressions + lift.control.impressions == 2 * (20_000 - 1)
     assert beliefs["voucher"].impressions == 500
     assert beliefs["gold-card"].impressions > beliefs["savings"].impressions

@@ -45,7 +45,16 @@ def test_the_loop_from_action_to_reach_cap(engine):
         engine, "requests", [request(1, "email") | {"request_id": "loop"}], headers={"correlation": "abc"}
     )
     [decision] = decisions_for(engine, "loop", 1)
-    assert decision.keys() == {"request_id", "customer_id", "channel", "time", "group", "repeat", "actions"}
+    assert decision.keys() == {
+        "request_id",
+        "customer_id",
+        "channel",
+        "time",
+        "group",
+        "catalogue_version",
+        "repeat",
+        "actions",
+    }
     assert decision["actions"][0].keys() == {"action_id", "propensity", "sampled_propensity", "priority"}
     assert [m.headers() for m in consume(engine, "decisions") if m.key() == b"loop"] == [
         [("correlation", b"abc")]

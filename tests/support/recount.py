@@ -29,6 +29,43 @@ def recount(impressions, responses, window_ms, now_ms):
     return {name: {field: action[field] for field in FIELDS} for name, action in counts.items()}
 
 
+def attributed(impressions, responses, window_ms, product_of):
+    """The responses, with the three ids given to those that had no request id. Unprompted ones are left out."""
+    by_customer, found = defaultdict(list), []
+    for identity, copies in by_id(impressions).items():
+        start, first = min(time for _, time, _ in copies), min(arrival for _, _, arrival in copies)
+        by_customer[identity[1]].append((start, start + window_ms(identity[2], first), identity))
+    for message, arrival in responses:
+        if message.get("request_id") is not None:
+            found.append((message, arrival))
+        elif fitting := [
+            (start, identity)
+            for start, end, identity in by_customer[message["customer_id"]]
+            if start <= message["time"] <= end and message["product_id"] == product_of(identity[2])
+        ]:
+            ids = dict(zip(("request_id", "customer_id", "action_id"), max(fitting)[1], strict=True))
+            found.append((message | ids | {"outcome": "positive"}, arrival))
+    return found
+
+
+def kept_out(impressions, sales, window_ms, product_of, rule, now_ms):
+    """The pairs of a customer and a product that `rule` suppresses now. All responses are sales of a product."""
+    kept = {
+        (s["customer_id"], s["product_id"]) for s, _ in sales if now_ms < s["time"] + rule["after_positive"]
+    }
+    won, closes = by_id(attributed(impressions, sales, window_ms, product_of)), defaultdict(list)
+    for identity, copies in by_id(impressions).items():
+        if identity not in won:
+            end = judge(copies, [], identity[2], window_ms)[2]
+            closes[identity[1], product_of(identity[2])].append(end)
+    for pair, ends in closes.items():
+        ends.sort()
+        for first, last in zip(ends, ends[rule["count"] - 1 :], strict=False):
+            if last - first <= rule["within"] and last <= now_ms < last + rule["pause"]:
+                kept.add(pair)
+    return kept
+
+
 def rejoin(decisions, impressions, responses, window_ms, grace_ms, *, control_group, predictors):
     """The examples, as a count of `example`s. `predictors` are the attributes that the setting names."""
     offers = defaultdict(list)

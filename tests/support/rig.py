@@ -12,7 +12,7 @@ from pathlib import Path
 
 import examples
 from outside import action, consume, now_ms, producer
-from recount import counts_of, recount, rejoin
+from recount import attributed, counts_of, kept_out, recount, rejoin
 
 from engine import Client
 from engine.core.messages.times import duration_ms
@@ -21,16 +21,26 @@ from engine.worker.local import LocalWorker
 
 ACTIONS = [f"web-{number}" for number in range(8)]
 BUDGETS = {"scarce": 150, "plenty": 10**9}
-CONTACTS = 2
+CONTACTS, KINDS, PRODUCTS = 2, ("impressions", "responses"), {"letter": "gold"}
 PATIENCE_S = 120
+RULE = {"after_positive": "1d", "after_ignored": {"count": 3, "within": "10s", "pause": "1d"}}
+RULE_MS = {"after_positive": 86_400_000, "count": 3, "within": 10_000, "pause": 86_400_000}
+
+
+def is_reported(customer):
+    """Only every other customer has e-mail impressions. The rest have exactly the contacts that were decided."""
+    return int(customer[1:]) % 2
 
 
 class Rig:
-    def __init__(self, address, folder, *, window="1h", grace="1d", rate=300, seed=0, **settings):
+    def __init__(
+        self, address, folder, *, window="1h", grace="1d", rate=300, seed=0, sales=False, **settings
+    ):
         self.bootstrap_server, self.prefix, self.folder = address, f"rig-{os.urandom(4).hex()}", folder
         self.window_ms, self.grace_ms, self.workers = duration_ms(window), duration_ms(grace), []
         self.settings = {"partitions": 3, "journal_partitions": 3, **settings}
         self.settings |= {"grace": grace, "contact_limit": f"{CONTACTS}/7d", "predictors": "number"}
+        self.settings |= {"attribution_grace": grace}
         self.client = Client(address, prefix=self.prefix, timeout=PATIENCE_S, create_topics=False)
         layout = topics.Layout(self.settings["partitions"], self.settings["journal_partitions"])
         topics.create_missing(self.client.cluster, layout)
@@ -42,6 +52,10 @@ class Rig:
                 for name, most in BUDGETS.items()
             ]
         )
+        self._sales = sales
+        if sales:
+            self.client.put_actions([action("letter", "post", product_id="gold", response_window=window)])
+            self.client.put_products([{"product_id": "gold", "suppress": RULE}])
         self._random, self._rate, self._numbers = random.Random(seed), rate, itertools.count()
         self._flowing, self._thread = threading.Event(), None
 
@@ -94,13 +108,30 @@ class Rig:
         self.audit_decisions()
         if self.grace_ms >= 60_000:  # or an impression may be forgotten while its request waits for a worker
             self.audit_examples()
+        if self._sales:
+            self.audit_suppression()
+
+    def audit_suppression(self):
+        shown, sales = (
+            [own for own in self.arrivals(topic) if own[0]["customer_id"][0] == "s"] for topic in KINDS
+        )
+        expected = kept_out(shown, sales, lambda *_: self.window_ms, PRODUCTS.get, RULE_MS, now_ms())
+        customers = {message["customer_id"] for message, _ in shown + sales}
+        decisions = self.client.decide(
+            {"request_id": "audit", "customer_id": c, "channel": "post"} for c in customers
+        )
+        assert 0 < len(expected) < len(customers)
+        assert {(d.customer_id, "gold") for d in decisions if d.reason == "suppressed"} == expected
+
+    def responses(self, impressions):
+        return attributed(impressions, self.arrivals("responses"), lambda *_: self.window_ms, PRODUCTS.get)
 
     def arrivals(self, topic):
         return [(json.loads(message.value()), message.timestamp()[1]) for message in consume(self, topic)]
 
     def audit_examples(self):
         self.client.sync()
-        logs = map(self.arrivals, ("decisions", "impressions", "responses"))
+        logs = self.arrivals("decisions"), (shown := self.arrivals("impressions")), self.responses(shown)
         rules = {"control_group": self.settings.get("control_share"), "predictors": {"number"}}
         expected = rejoin(*logs, lambda *_: self.window_ms, self.grace_ms, **rules)
         values = [message.value() for message in consume(self, "examples")]
@@ -109,7 +140,7 @@ class Rig:
         self.examples = found.total()
 
     def audit_counts(self):
-        shown, answers = self.arrivals("impressions"), self.arrivals("responses")
+        answers = self.responses(shown := self.arrivals("impressions"))
         short = self.window_ms <= 60_000
         if short:
             self.wait_for(
@@ -144,7 +175,10 @@ class Rig:
             used.update(offer["action_id"] for offer in given[0]["actions"])
             contacts[customer] += bool(given[0]["actions"])
         asked_for = Counter(customer for _, customer in outbound)
-        assert dict(contacts) == {customer: min(count, CONTACTS) for customer, count in asked_for.items()}
+        for customer, count in asked_for.items():
+            most = min(count, CONTACTS)
+            # A reported contact can take a decided one's place, but only for a customer who has enough requests.
+            assert contacts[customer] == most or (is_reported(customer) and contacts[customer] < most < count)
         assert used["scarce"] == BUDGETS["scarce"] or (
             used["scarce"] < BUDGETS["scarce"] and used["plenty"] < 3
         )
@@ -198,7 +232,20 @@ class Rig:
                 )
                 asked |= {"attributes": {"number": number, "secret": 1}} if chance() < 0.5 else {}
                 send("requests", ids | asked)
-                names = list(BUDGETS) if asked["channel"] == "email" else ACTIONS
+                if self._sales and chance() < 0.2:
+                    who = {
+                        "customer_id": f"s{number // 15}",
+                        "time": now_ms() - int(chance() * 1.5 * self.window_ms),
+                    }
+                    sale = "responses", who | {"product_id": "gold", "value": 5}
+                    send(*sale) if chance() < 0.15 else later.append(
+                        ("impressions", who | {"request_id": number, "action_id": "letter"})
+                    )
+                names = (
+                    list(BUDGETS)
+                    if asked["channel"] == "email" and is_reported(ids["customer_id"])
+                    else ACTIONS
+                )
                 age_ms = 3 * self.window_ms if chance() < 0.2 else 0
                 seen = ids | {"action_id": self._random.choice(names), "time": now_ms() - age_ms}
                 if chance() < 0.4:

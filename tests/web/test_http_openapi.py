@@ -18,7 +18,7 @@ def test_the_document_is_valid_and_its_examples_are_accepted(site):
     document = site.get("/openapi.json").body
     schemathesis.openapi.from_dict(document).validate()
     posts = {path: item["post"] for path, item in document["paths"].items() if "post" in item}
-    assert len(posts) == 4
+    assert len(posts) == 6
     for path, operation in posts.items():
         assert (
             site.post(path, operation["requestBody"]["content"]["application/json"]["example"]).status == 200

@@ -66,7 +66,7 @@ class ChannelPage:
         self._channel, self._settings, self._samples = channel, catalogue.settings, samples
         self._direction = catalogue.channels[channel].direction
         self._slots = np.array(catalogue.channels[channel].slots)
-        self._actions = catalogue.actions.copy()
+        self._actions = catalogue.in_force()
         self._beliefs: Mapping[str, Belief] = beliefs.copy()
 
     def page(self, chosen: Selection) -> dict[str, Any]:
