@@ -14,6 +14,7 @@ from engine.core.arrays import cut
 from engine.core.counting import ledger
 from engine.core.counting.events import ROW, Events
 from engine.core.counting.progress import Progress
+from engine.core.store import NO_WRITES, Writes
 from engine.errors import EngineError
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import (
@@ -35,8 +36,8 @@ log = structlog.get_logger()
 
 _TRIM_S = 10
 _BATCH_BYTES, _SPELL_BYTES = 3 << 20, 1 << 20
-_PREDICTOR_BYTES = 64 << 20
-"""About the most that one batch may read of stored predictors. Each small response can call up large ones."""
+_STORED_BYTES = 64 << 20
+"""About the most that one batch may read. Each small event can call up large predictors, or a long timeline."""
 
 
 class LedgerAgent(Agent):
@@ -83,7 +84,7 @@ class LedgerAgent(Agent):
             writes = ledger.post(events, self._ids, self.context.catalogue, watermark_ms).writes
             self._stored.position = int(batch.offsets[replayed - 1]) + 1
             self._ids.write(writes, pack(self._stored))
-            self._limit_batches()
+            self._limit_batches(writes)
         if replayed < len(batch.values):
             yield self._post(batch.values[replayed:], batch.end, int(batch.arrivals_ms[-1]))
 
@@ -107,8 +108,8 @@ class LedgerAgent(Agent):
         def store() -> None:
             self._ids.write(writes, checkpoint)
             self._stored = counted
-            if events.predictors:
-                self._limit_batches()
+            if events.predictors or events.rows["person"].any():
+                self._limit_batches(writes)
             metrics.REPEATS.labels("event").inc(repeats)
 
         records = [
@@ -124,8 +125,9 @@ class LedgerAgent(Agent):
             records.append(Records("spells", [pack(SpellsHeader(), spells[part].data) for part in parts]))
         return Output(records, then=store, trim=trim)
 
-    def _limit_batches(self) -> None:
-        rows = _PREDICTOR_BYTES // max(ledger.Summary.of(self._ids).predictor_bytes, 1)
+    def _limit_batches(self, writes: Writes = NO_WRITES) -> None:
+        written_bytes = sum(map(len, writes.values)) // max(len(writes.values), 1)
+        rows = _STORED_BYTES // max(ledger.Summary.of(self._ids).predictor_bytes, written_bytes, 1)
         self.batch_bytes = min(_BATCH_BYTES, rows * ROW.itemsize)
 
 

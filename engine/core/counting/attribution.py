@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from engine.core.arrays import NEVER, Ints, Rows, filled, matches, stacked
+from engine.core.arrays import NEVER, Ints, Rows, filled, matches
 from engine.core.counting.entries import ATTRIBUTED, ENTRY, UNPROMPTED
 from engine.core.counting.events import (
     BLANK_ROW,
@@ -35,7 +35,7 @@ class Attribution:
             self._match(np.arange(start, min(start + _STEP_RESPONSES, len(self.responses))), shown)
 
     def changes_since(self, before: Attribution) -> tuple[Rows, Rows]:
-        """A row for each impression that has or had a credit; and entries that take back and add the responses."""
+        """A row for each impression that has or had a credit; and entries for the responses that changed."""
         events, found = self.timelines.events, self.impressions >= 0
         earlier = before.timelines.events["id"][before.impressions[before.impressions >= 0], 0]
         had = np.flatnonzero((events["kind"] == IMPRESSION) & np.isin(events["id"][:, 0], earlier))
@@ -50,13 +50,12 @@ class Attribution:
         valued = positive & (responses["value"] != NO_NUMBER)
         rows["value"][credited[valued]] = 0
         np.add.at(rows["value"], credited[valued], responses["value"][valued])
-        return rows, stacked([before._entries(-1), self._entries(1)], ENTRY)
+        return rows, _net_entries(before._standings(), self._standings())
 
-    def _entries(self, sign: int) -> Rows:
-        entries = np.zeros(len(self.responses), ENTRY)
-        entries["slot"], entries["sign"] = self.timelines.events["slot"][self.responses], sign
-        entries["standing"] = np.where(self.impressions >= 0, ATTRIBUTED, UNPROMPTED)
-        return entries
+    def _standings(self) -> Ints:
+        """Each response's slot and standing, in one number."""
+        slots = self.timelines.events["slot"][self.responses].astype(np.int64)
+        return slots << 8 | np.where(self.impressions >= 0, ATTRIBUTED, UNPROMPTED)
 
     def _match(self, items: Ints, shown: Ints) -> None:
         _, _, owner, events = self.timelines
@@ -72,3 +71,13 @@ class Attribution:
         fits = named & (delay_ms >= 0) & (delay_ms <= impression["window_ms"])
         # A timeline is in the order of time, and then of id.
         np.maximum.at(self.impressions, items[fits], places[fits])
+
+
+def _net_entries(old: Ints, new: Ints) -> Rows:
+    distinct, places = np.unique(np.append(old, new), return_inverse=True)
+    gains = np.bincount(places[len(old) :], minlength=len(distinct))
+    gains -= np.bincount(places[: len(old)], minlength=len(distinct))
+    standings, entries = distinct.repeat(abs(gains)), np.zeros(abs(gains).sum(), ENTRY)
+    entries["slot"], entries["standing"] = standings >> 8, standings & 0xFF
+    entries["sign"] = np.sign(gains).repeat(abs(gains))
+    return entries

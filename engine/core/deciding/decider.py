@@ -72,7 +72,7 @@ class Decider:
         predictors = self.catalogue.predictors or None
         suppressions, version = self.suppressions, self.catalogue.puts
         concerned = suppressions.may_concern([r.customer_id for r in requests]) if suppressions else None
-        for request, may_be_suppressed in zip(requests, concerned or repeat(0), strict=False):
+        for request, may_be_suppressed in zip(requests, concerned or repeat(False), strict=False):
             attributes = None if predictors is None else predictors.of(request.attributes)
             control = control_share > 0 and in_control(request.customer_id, control_share)
             channel = channels.get(request.channel) or self._channel(request.channel)

@@ -17,6 +17,7 @@ from engine.core.suppression.spells import IGNORED, OPTED_OUT, PERSON_SEED, TOOK
 
 KINDS = (OPTED_OUT, TOOK, IGNORED)
 _FILTER_BYTES = 1 << 24
+_MARKS = bytes(1 << (n & 7) | 1 << (n >> 3 & 7) | 1 << (n >> 6) for n in range(512))
 
 
 class Suppressions:
@@ -25,7 +26,7 @@ class Suppressions:
     def __init__(self) -> None:
         self._tables = {kind: SpellTable(last_wins=kind == IGNORED) for kind in KINDS}
         self._filter = np.zeros(0, np.uint8)
-        """One bit for the top 27 bits of each hash, so that most customers need no search."""
+        """A Bloom filter, so that most customers need no search. A hash's top picks a byte, and its end a mark."""
 
     def __bool__(self) -> bool:
         return bool(len(self._filter))
@@ -35,18 +36,18 @@ class Suppressions:
             return
         if not self:
             self._filter = np.zeros(_FILTER_BYTES, np.uint8)
-        bits = (spells["person"] >> 37).astype(np.int64)
-        np.bitwise_or.at(self._filter, bits >> 3, (1 << (bits & 7)).astype(np.uint8))
+        marks = np.frombuffer(_MARKS, np.uint8)[spells["person"] & 511]
+        np.bitwise_or.at(self._filter, spells["person"] >> 40, marks)
         for kind, table in self._tables.items():
             table.add(spells.compress(spells["kind"] == kind))
 
-    def may_concern(self, customer_ids: Iterable[str]) -> list[int]:
-        """For each customer, 0 if they surely have no spell."""
+    def may_concern(self, customer_ids: Iterable[str]) -> list[bool]:
+        """For each customer, false if they surely have no spell."""
         bits, hashed = (
             self._filter.data,
             map(xxh3_64_intdigest, map(str.encode, customer_ids), repeat(PERSON_SEED)),
         )
-        return [bits[own >> 40] >> (own >> 37 & 7) & 1 for own in hashed]
+        return [not _MARKS[own & 511] & ~bits[own >> 40] for own in hashed]
 
     def blocked(
         self, scopes: Scopes, customer_ids: Sequence[str], now_ms: int, kinds: Iterable[int] = KINDS
