@@ -4,10 +4,10 @@ import csv
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
-from outside import command
+from outside import action, command
 
 from engine.kafka.writer import Records
 from engine.status import status
@@ -91,3 +91,23 @@ def test_from_the_catalogue_to_the_audit(live_engine, tmp_path):
     assert "version 6  changed product gold\n  gold: budget.max 50 -> 70" in run("actions", "history", "gold")
     run("actions", "list", "--out", tmp_path / "listed.csv")
     assert "5 unchanged" in run("actions", "put", tmp_path / "listed.csv")
+
+
+@pytest.mark.parametrize("engine_settings", [{"total_contact_limit": "1/7d"}])
+def test_imported_rows_count_towards_limits_and_suppression_only_with_a_time(live_engine, tmp_path):
+    rule = {"after_positive": "365d"}
+    live_engine.put_actions(
+        [action("card", "email", min_reach=1, suppress=rule), action("text", "sms", min_reach=1)]
+    )
+    recent, old = (datetime.now(UTC) - timedelta(days) for days in (2, 100))
+    rows = [f"mailed,card,,{recent}", f"holder,card,positive,{old}", "undated,card,positive,"]
+    (tmp_path / "old.csv").write_text("\n".join(["customer_id,action_id,outcome,impression_time", *rows]))
+    assert not (done := command("import", "history", str(tmp_path / "old.csv"), on=live_engine)).returncode, (
+        done.stderr
+    )
+    live_engine.sync()
+    asked = [("mailed", "sms"), ("holder", "email"), ("undated", "email")]
+    decisions = live_engine.decide(
+        {"request_id": "r", "customer_id": c, "channel": name} for c, name in asked
+    )
+    assert [decision.reason for decision in decisions] == ["contact_limit", "suppressed", None]

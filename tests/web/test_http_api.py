@@ -204,3 +204,18 @@ def test_impressions_need_only_their_ids(site, direction):
     )
     own = Counter((name, position) for _, name, position, *_ in found.elements() if name.startswith(channel))
     assert own == Counter((o["action_id"], n) for d in decisions for n, o in enumerate(d["actions"], 1))
+
+
+def test_products_opt_outs_and_sales(site):
+    channel = site.new_channel(actions=2)
+    first, second = f"{channel}-0", f"{channel}-1"
+    product = {"product_id": first, "suppress": {"after_positive": "1d"}}
+    assert site.post("/v1/products", product).body == {"accepted": 1}
+    assert site.get(f"/v1/products?channel={channel}").body == [product | {"status": "active"}]
+    who = {"customer_id": f"{channel}-buyer"}
+    sale = who | {"product_id": first, "time": site.post("/v1/decide", request(channel)).body["time"]}
+    assert site.post("/v1/responses", sale).status == 200
+    site.sync()
+    assert site.post("/v1/suppressions", who | {"product_id": second}).status == 200
+    assert site.post("/v1/decide", request(channel) | who).body["reason"] == "suppressed"
+    assert site.post("/v1/suppressions", who | {"chanel": channel}).status == 422

@@ -23,7 +23,7 @@ _HALF = SCOPE_BITS // 2
 _LOW = (1 << _HALF) - 1
 LAST_MS = (1 << 64 - _HALF) - 1
 """In the year 2527. A time shares its word with half of a scope, so that a spell takes 24 bytes."""
-_RECENT_ROWS, _STEP_ROWS = 1 << 17, 1 << 18
+_RECENT_ROWS, _STEP_ROWS = 1 << 16, 1 << 16
 
 
 def people(customer_ids: Iterable[str]) -> Hashes:
@@ -85,35 +85,34 @@ class SpellTable:
 
 
 class _Run:
-    """Spells, sorted by customer."""
+    """Spells, sorted by customer. Each is three words: the customer, and then each time with half of the scope."""
 
     def __init__(self) -> None:
-        self.persons, self._times, self._ends = (np.zeros(0, np.uint64) for _ in range(3))
+        self._words = np.zeros((0, 3), np.uint64)
+
+    @property
+    def persons(self) -> Hashes:
+        return self._words[:, 0]
 
     def at(self, places: Ints) -> Rows:
-        spells, times, ends = np.zeros(len(places), SPELL), self._times[places], self._ends[places]
-        spells["person"], spells["scope"] = self.persons[places], (times & _LOW) << _HALF | ends & _LOW
+        spells, (persons, times, ends) = np.zeros(len(places), SPELL), self._words.take(places, axis=0).T
+        spells["person"], spells["scope"] = persons, (times & _LOW) << _HALF | ends & _LOW
         spells["time_ms"], spells["end_ms"] = times >> _HALF, ends >> _HALF
         return spells
 
     def put(self, places: Ints, spells: Rows) -> None:
         scopes, times, ends = (spells[field].astype(np.uint64) for field in ("scope", "time_ms", "end_ms"))
-        self.persons[places] = spells["person"]
-        self._times[places], self._ends[places] = (
-            times << _HALF | scopes >> _HALF,
-            ends << _HALF | scopes & _LOW,
-        )
+        words = spells["person"], times << _HALF | scopes >> _HALF, ends << _HALF | scopes & _LOW
+        self._words[places] = np.column_stack(words)
 
     def insert(self, spells: Rows) -> None:
         """Sorted spells. It makes room in place, from the end, since a copy would double the memory."""
-        before, count = self.persons.searchsorted(spells["person"]), len(self.persons)
-        columns = self.persons, self._times, self._ends
-        for column in columns:
-            column.resize(count + len(spells), refcheck=False)
+        before, count = self.persons.searchsorted(spells["person"]), len(self._words)
+        self._words.resize((count + len(spells), 3), refcheck=False)
+        whole = self._words.view("V24")[:, 0]
         for start in reversed(range(0, count, _STEP_ROWS)):
             stop = min(start + _STEP_ROWS, count)
             first, last = before.searchsorted([start, stop])
             shifts = first + np.bincount(before[first:last] - start, minlength=stop - start).cumsum()
-            for column in columns:
-                column[np.arange(start, stop) + shifts] = column[start:stop].copy()
+            whole[np.arange(start, stop) + shifts] = whole[start:stop].copy()
         self.put(before + np.arange(len(spells)), spells)
