@@ -74,11 +74,13 @@ async def _on_faust(role: Role, context: Context, view: Follower, stopping: asyn
     app.serve(agents)
     app.failed.add_done_callback(lambda _: stopping.set())
     await stopping.wait()
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_LEAVE_S):
-            await app.leave(0 if app.failed.done() else _FINISH_S)
-    if app.failed.done():
-        raise app.failed.result()
+    try:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LEAVE_S):
+                await app.leave(0 if app.failed.done() else _FINISH_S)
+    finally:
+        if app.failed.done():  # the cause, even if it made leaving fail too
+            raise app.failed.result() from None
 
 
 def _learners(context: Context, view: Follower, app: App) -> dict[str, MakeAgent]:

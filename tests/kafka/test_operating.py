@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from outside import action, command, event, produce, request, set_topic
+from tenacity import Retrying, stop_after_delay, wait_fixed
 
 from engine import Client
 from engine.broker import HOST, free_port
@@ -158,6 +159,44 @@ def test_a_stuck_worker_exits(fresh, tmp_path, role, hang):
         Client(fresh.bootstrap_server, prefix=fresh.prefix).close()  # which makes the topics
         produce(fresh, "requests", [request(1)])
         assert worker.process.wait(100) == 1 and worker.events("stuck")
+    finally:
+        worker.kill()
+
+
+def worker_with_one_fault(fresh, folder, method):
+    """A worker in which this method fails once, when it is called for the fifth time."""
+    faulty = (
+        "import itertools, aiokafka, engine.cli, aiokafka.consumer as library\n"
+        f"real, calls = library.{method}, itertools.count(1)\n"
+        "async def faulty(*args, **options):\n"
+        "    if next(calls) == 5:\n"
+        "        raise aiokafka.errors.KafkaError('a surprise')\n"
+        "    return await real(*args, **options)\n"
+        f"library.{method} = faulty\n"
+        "engine.cli.main()"
+    )
+    settings = {"command": [sys.executable, "-c", faulty], "partitions": 1, "journal_partitions": 1}
+    return LocalWorker(
+        fresh.bootstrap_server, fresh.prefix, folder / "worker", role=["decide", "outbound"], **settings
+    )
+
+
+def test_an_unusual_answer_from_the_group_coordinator_leads_to_joining_again(fresh, tmp_path):
+    with (
+        worker_with_one_fault(fresh, tmp_path, "group_coordinator.GroupCoordinator._do_heartbeat") as worker,
+        Client(fresh.bootstrap_server, prefix=fresh.prefix, timeout=60) as client,
+    ):
+        client.put_actions([action("a", "email", min_reach=1)])
+        for attempt in Retrying(stop=stop_after_delay(60), wait=wait_fixed(0.1), reraise=True):
+            with attempt:
+                assert worker.events("group_retry")
+        assert client.decide([request(1, "email")])[0].actions and worker.running
+
+
+def test_a_failure_inside_faust_ends_the_worker_with_its_cause(fresh, tmp_path):
+    worker = worker_with_one_fault(fresh, tmp_path, "fetcher.Fetcher.fetched_records").start(wait=False)
+    try:
+        assert worker.process.wait(60) == 1 and "a surprise" in worker.log_tail()
     finally:
         worker.kill()
 

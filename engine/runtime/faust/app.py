@@ -153,7 +153,8 @@ class App(faust.App):  # type: ignore[misc]
                 )
                 self._running[tp] = self.spawn(self.runners[tp].run())
 
-    async def crash(self, reason: BaseException) -> None:
+    def _crash(self, reason: BaseException) -> None:
+        """Whichever of Faust's services fails calls this, from any thread."""
         self.loop.call_soon_threadsafe(self._fail, reason)
 
     async def _drop_lost_runners(self, app: App, assigned: set[TP], **signal: Any) -> None:

@@ -12,15 +12,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import aiokafka
+import structlog
 import uvloop
 from aiokafka.consumer import fetcher
-from aiokafka.errors import CorruptRecordException, KafkaError
+from aiokafka.errors import CorruptRecordException, GroupAuthorizationFailedError, KafkaError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 from tenacity import retry, retry_if_exception_type, wait_fixed
 
+from engine.errors import EngineError
+from engine.runtime.partitions import RETRY_S
+
+log = structlog.get_logger()
+
 _FETCH_BYTES = 2 << 20
-_until_answered = retry(retry=retry_if_exception_type(KafkaError), wait=wait_fixed(0.5))
+_until_answered = retry(retry=retry_if_exception_type(KafkaError), wait=wait_fixed(RETRY_S))
 
 
 @dataclass
@@ -101,6 +107,16 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
             return await fetch(assignment, node, request)
 
         own._proc_fetch_request, own._prefetch_backoff = paced, 0
+        self._consumer._coordinator._push_error_to_user = self._join_again
+
+    async def _join_again(self, error: KafkaError) -> None:
+        """A group's new coordinator can give errors that aiokafka leaves to its caller, and that would end Faust."""
+        if isinstance(error, GroupAuthorizationFailedError):
+            await self.crash(EngineError("not_authorized", f"no access to the group {self.app.conf.id}"))
+        log.warning("group_retry", group=self.app.conf.id, cause=str(error))
+        self._consumer._coordinator.coordinator_dead()
+        self._consumer._coordinator.request_rejoin()
+        await asyncio.sleep(RETRY_S)
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         self.seeks.clear()
