@@ -13,7 +13,18 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Column, Table
 
-from benchmarks import campaign, count, decide, embedded, latency, peers, recovery, remembering, wide
+from benchmarks import (
+    campaign,
+    count,
+    decide,
+    embedded,
+    latency,
+    opt_outs,
+    peers,
+    recovery,
+    remembering,
+    wide,
+)
 from benchmarks.harness import Bench, Row, WrongAnswer
 from engine.broker import Broker
 from engine.errors import EngineError
@@ -29,6 +40,8 @@ CASES = {
         recovery.rebuild,
         recovery.growth,
         remembering.remembered,
+        opt_outs.opt_outs,
+        opt_outs.suppression,
         wide.events,
         wide.requests,
         wide.quiet,

@@ -11,7 +11,7 @@ from engine.clock import now_ms
 from engine.core.messages import Decision, Impression, Response, Suppression, codec
 from engine.core.messages.times import epoch_ms
 from engine.core.suppression import KINDS, Scopes
-from engine.core.suppression.spells import IGNORED, LAST_MS
+from engine.core.suppression.spells import LAST_MS, people
 from engine.kafka.cluster import Cluster, explained
 from engine.kafka.reader import read_all
 from engine.kafka.view import View
@@ -91,9 +91,8 @@ def _kept_from(view: View, customer_id: str) -> Iterator[KeptFrom]:
     actions, time_ms = view.catalogue.actions, now_ms()
     scopes = Scopes(view.catalogue, range(len(actions)))
     for kind, cause in zip(KINDS, _CAUSES, strict=True):
-        spells = view.suppressions.spells_of(customer_id, kind)
-        spells = spells.compress(spells["time_ms"] <= time_ms) if kind == IGNORED else spells
-        (_, slots, ends_ms), until_ms = scopes.reach(kind, spells), np.zeros(len(actions), np.int64)
+        _, slots, ends_ms = view.suppressions.in_force(kind, scopes, people([customer_id]), time_ms)
+        until_ms = np.zeros(len(actions), np.int64)
         np.maximum.at(until_ms, slots, ends_ms)
         for action, end_ms in zip(actions, until_ms.tolist(), strict=True):
             if end_ms > time_ms and action.status != "retired":

@@ -128,13 +128,7 @@ class Client(Interface):
         """Send suppressions that have been checked, as JSON, and wait until they are in force."""
         with self._turn():
             for start in range(0, len(values), _SEND_RECORDS):
-                receipts: list[Message] = []
-                self.writer.send(
-                    Records("suppressions", values[start : start + _SEND_RECORDS], receipts=receipts)
-                )
-                self._await_stable(
-                    "suppressions", max((own.offset() or 0 for own in receipts), default=-1) + 1
-                )
+                self._send_in_force("suppressions", values[start : start + _SEND_RECORDS])
 
     def close(self) -> None:
         with self._lock:
@@ -171,14 +165,10 @@ class Client(Interface):
         return {name: bytes(unpack(BudgetRecord, value)[1]) for name, value in latest.items()}
 
     def _put(self, values: list[bytes], now_ms: int) -> None:
-        receipts: list[Message] = []
         with self._turn():
-            self.writer.send(Records("actions", values, receipts=receipts))
-            self._await_stable(
-                "actions", max((receipt.offset() or 0 for receipt in receipts), default=-1) + 1
-            )
+            offsets = self._send_in_force("actions", values)
             self._view.catch_up()
-            refused = [self._view.refused.get(receipt.offset() or 0) for receipt in receipts]
+            refused = list(map(self._view.refused.get, offsets))
         # Only another caller's put, at the same moment, can have made one of these wrong.
         if refusals := [refusal._replace(item=item) for item, refusal in enumerate(refused) if refusal]:
             raise BadItem("actions", refusals)
@@ -197,6 +187,14 @@ class Client(Interface):
         with self._turn():
             for start in range(0, len(values), _SEND_RECORDS):
                 self.writer.send(Records(kind, values[start : start + _SEND_RECORDS]))
+
+    def _send_in_force(self, topic: str, values: list[bytes]) -> list[int]:
+        """Returns their offsets, once every reader can get that far."""
+        receipts: list[Message] = []
+        self.writer.send(Records(topic, values, receipts=receipts))
+        offsets = [receipt.offset() or 0 for receipt in receipts]
+        self._await_stable(topic, max(offsets, default=-1) + 1)
+        return offsets
 
     def _await_stable(self, topic: str, end: int) -> None:
         """Nobody reads past a transaction that is still open, so a record behind one is not in force."""

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from engine.core.arrays import Rows
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.changes import Put
@@ -55,8 +57,7 @@ class Interface(ABC):
 
     def set_product(self, product_id: Id, fields: Fields) -> None:
         """Like `set_action`. A `status` among the fields pauses, resumes or retires all of the product's actions."""
-        retired = (product := self.products().get(str(product_id))) and product.status == "retired"
-        self.put_products([ProductChange(product_id, dict(fields), retired or None)])
+        self._change([product_id], fields, products=True)
 
     def products(self) -> dict[str, CheckedProduct]:
         with self._lock:
@@ -76,18 +77,15 @@ class Interface(ABC):
         self._change([action_id], fields)
 
     def pause(self, *action_ids: Id) -> None:
-        """Stop offering these actions. Their counts are kept, and outstanding responses still count."""
-        retired = self._retired(action_ids)
-        self.put_actions(
-            [ActionChange(name, {"status": "paused"}) for name in action_ids if name not in retired]
-        )
+        """Stop offering these actions or products. Their counts are kept, and outstanding responses still count."""
+        self._change(action_ids, {"status": "paused"}, revive=False)
 
     def resume(self, *action_ids: Id) -> None:
-        """Offer paused or retired actions again, from where they were."""
+        """Offer paused or retired actions or products again, from where they were."""
         self._change(action_ids, {"status": "active"})
 
     def retire(self, *action_ids: Id) -> None:
-        """Pause these actions, and leave them out of lists."""
+        """Pause these actions or products, and leave them out of lists."""
         self._change(action_ids, {"status": "retired"})
 
     def actions(self, *, include_retired: bool = False) -> dict[str, CheckedAction]:
@@ -163,15 +161,23 @@ class Interface(ABC):
                 raise BadItem(kind, refusals)
             self._put(values, now_ms)
 
-    def _change(self, action_ids: Sequence[Id], fields: Fields) -> None:
-        """An action that someone else retires from now on stays retired."""
-        retired = self._retired(action_ids) if "status" in fields else set()
-        self.put_actions([ActionChange(name, dict(fields), name in retired or None) for name in action_ids])
-
-    def _retired(self, action_ids: Sequence[Id]) -> set[Id]:
+    def _change(
+        self, names: Sequence[Id], fields: Fields, *, products: bool = False, revive: bool = True
+    ) -> None:
+        """An id is an action's if there is such an action. What someone else retires from now on stays retired."""
         with self._lock:
-            get = self.catalogue().get
-            return {name for name in action_ids if (action := get(str(name))) and action.status == "retired"}
+            catalogue, changes = self.catalogue(), list[Put]()
+            for name in names:
+                is_product = products or (
+                    str(name) not in catalogue.slots and catalogue.has_product(str(name))
+                )
+                change = (ProductChange if is_product else ActionChange)(name, dict(fields))
+                retired = (
+                    "status" in fields and (old := catalogue.current(change)) and old.status == "retired"
+                )
+                if revive or not retired:
+                    changes.append(replace(change, revive=retired or None))
+            self._check_and_put("products" if products else "actions", changes)
 
     def _check_and_record(self, kind: Kind, events: Iterable[object]) -> None:
         values = codec.encode_items(kind, events)

@@ -10,19 +10,18 @@ from engine.agents.journal import Journal
 from engine.core.arrays import Ints, cut
 from engine.core.counting.events import ROW, Events, stamp
 from engine.core.counting.intake import Checked, Kind, read_events
-from engine.core.messages.refusals import Refusal
 from engine.core.outbound import contacts
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import OffersHeader, OutboundBatch, unpack
 from engine.kafka.routing import to_owner
 from engine.runtime import metrics
-from engine.runtime.agent import Agent, Batch, Connection, Context, Output
+from engine.runtime.agent import Batch, Connection, Context, InputAgent, Output
 
 _PORTION_BYTES = 4_000_000
 """Keeps a journal record, and the entries that it leads to, within their topics' size limit."""
 
 
-class IntakeAgent(Agent):
+class IntakeAgent(InputAgent):
     """Its offset is committed after the journal has the rows; the ledger drops those that come twice."""
 
     batch_records = 20_000
@@ -50,9 +49,6 @@ class IntakeAgent(Agent):
             self._time_ms = int(batch.arrivals_ms[part].max(initial=self._time_ms))
             offsets, end = batch.offsets[part][items], batch.offset_at(part.stop)
             yield self._journal.append(self.partition, events, offsets, end, self._time_ms)
-
-    def skipped(self, offsets: range, cause: Refusal) -> Iterator[Output]:
-        yield Output([self.context.unread(self.partition, offsets.start, cause)])
 
     def close(self) -> None:
         self._journal.reached.pop(self.partition, None)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from engine.core.messages.refusals import Refusal
 from engine.core.suppression.opt_outs import read_opt_outs
-from engine.runtime.agent import Agent, Batch, Output
+from engine.runtime.agent import Agent, Batch, InputAgent, Output
 
 
 class PutsAgent(Agent):
@@ -21,11 +21,8 @@ class PutsAgent(Agent):
         yield Output([self.context.unread(self.partition, *put) for put in refused])
 
 
-class OptOutsAgent(Agent):
+class OptOutsAgent(InputAgent):
     def handle(self, batch: Batch) -> Iterator[Output]:
         _, refusals = read_opt_outs(batch.values, batch.arrivals_ms.tolist())
         if refused := [(batch.record(refusal.item), refusal) for refusal in refusals]:
             yield Output([self.context.dead_letters(self.partition, refused)])
-
-    def skipped(self, offsets: range, cause: Refusal) -> Iterator[Output]:
-        yield Output([self.context.unread(self.partition, offsets.start, cause)])

@@ -18,7 +18,7 @@ app = Typer(
     no_args_is_help=True, help="Add, change, list, pause, resume and retire actions, while traffic flows."
 )
 
-Ids = Annotated[list[str], Argument(metavar="ACTION_ID...", help="One or more actions.")]
+Ids = Annotated[list[str], Argument(metavar="ID...", help="One or more actions or products.")]
 
 _HEADER = ("Action", "Channel", "Direction", "Status", "Impressions", "Positives", "Pending", "Rate")
 

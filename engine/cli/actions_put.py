@@ -97,12 +97,12 @@ def set_fields(
         raise BadInput("a field is given twice")
     with client_of(config) as client:
         catalogue = client.catalogue()
-        product |= action_id in catalogue.products and action_id not in catalogue.slots
+        product |= catalogue.has_product(action_id) and action_id not in catalogue.slots
         current = catalogue.products.get if product else catalogue.get
         old = current(action_id)
         (client.set_product if product else client.set_action)(action_id, fields)
         new = current(action_id)
-    found = [msgspec.structs.replace(d, risk=None) for d in differences(old, new, new)] if old and new else []
+    found = [msgspec.structs.replace(d, risk=None) for d in differences(old, new, new)] if new else []
     if json:
         print_json({"changes": found})
     else:

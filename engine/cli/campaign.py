@@ -57,8 +57,9 @@ def campaign(
     output = table_writer(out, OFFER_COLUMNS | (WHY_COLUMN if explain else {})) if out else nullcontext()
     with client_of(config) as client, output as write:
         with progress("Checking the file"):
-            actions = client.catalogue().in_force()
-            customers = Customers(file, actions, channel, id_column, client.catalogue().predictors)
+            catalogue = client.catalogue()
+            actions = catalogue.in_force()
+            customers = Customers(file, actions, channel, id_column, catalogue.predictors)
         requests = customers.requests(run_id, limit, explain=explain)
         with progress("Deciding", customers.count) as advance:
             for decisions in client.stream_decisions(requests, dry_run=dry_run):

@@ -82,8 +82,9 @@ def history(
     )
     with client_of(config) as client:
         with progress("Checking the file"):
-            actions = client.catalogue().in_force()
-            rows = HistoryFile(file, actions, choices, now_ms(), client.catalogue().predictors)
+            catalogue = client.catalogue()
+            actions = catalogue.in_force()
+            rows = HistoryFile(file, actions, choices, now_ms(), catalogue.predictors)
         result = rows.result
         with progress("Importing", result.read) as advance, explained():
             import_history(client.cluster, rows, client.settings().grace_ms, advance, dry_run=dry_run)

@@ -39,15 +39,16 @@ def send(
     from engine.files.messages import Messages
 
     with client_of(config) as client:
-        messages = Messages(file, topic, client.catalogue().in_force(), client.catalogue().predictors)
+        catalogue = client.catalogue()
+        messages = Messages(file, topic, catalogue.in_force(), catalogue.predictors)
         if topic == "actions":
-            plan = sending.planned_puts(messages, client.catalogue())
+            plan = sending.planned_puts(messages, catalogue)
             refuse_risks(plan.differences)
             client.put_actions(plan.actions)
             count = len(plan.actions)
         else:
             with progress("Checking") as advance:
-                count = sending.check(messages, client.catalogue(), advance)
+                count = sending.check(messages, catalogue, advance)
             with progress("Sending", count) as advance:
                 sending.send(messages, client, advance)
     if json:

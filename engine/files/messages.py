@@ -48,6 +48,15 @@ def _outcome(table: Table, column: Column) -> str:
     return f"CASE WHEN {value} THEN 'positive' ELSE 'negative' END"
 
 
+def _response_time(table: Table, column: Column) -> str:
+    """Without a request id, a bare date stands for the end of its day."""
+    request = table.find(*names.of("request_id"))
+    loose = f"({ids.identifier(table, request, required=False)}) IS NULL" if request else "true"
+    return (
+        f"CASE WHEN {loose} THEN {times.end_of_day_ms(table, column)} ELSE {times.time_ms(table, column)} END"
+    )
+
+
 def _json_or_text(table: Table, column: Column) -> str:
     return f"CASE WHEN json_valid({column.sql}) THEN {column.sql}::JSON ELSE to_json({column.sql}) END"
 
@@ -57,9 +66,10 @@ _READINGS: dict[str, Reading] = {
     "customer_id": ids.customer,
     **dict.fromkeys(("action_id", "channel"), ids.name),
     **dict.fromkeys(("product_id", "channel?", "action_id?"), partial(ids.name, required=False)),
-    "response_id": partial(ids.identifier, required=False),
+    **dict.fromkeys(("response_id", "request_id?"), partial(ids.identifier, required=False)),
     "outcome": _outcome,
-    **dict.fromkeys(("until", "time?"), times.end_of_day_ms),
+    "until": times.end_of_day_ms,
+    "time?": _response_time,
     "candidates": cells.id_list,
     **dict.fromkeys(("time", "expires_at", "starts_at", "ends_at"), times.time_ms),
     **dict.fromkeys(("score", "min_reach", "min_propensity"), cells.share),
@@ -240,6 +250,8 @@ def _lenient(table: Table, topic: InputTopic, columns: dict[str, Column | None])
                 f"{table.name} has no column request_id, so it needs a time, and an action_id or a product_id"
             )
         return "action_id", "time"
+    if topic == "responses" and columns["product_id"] and columns["time"]:  # sales, some with a request id
+        return "request_id", "action_id", "time"
     if topic == "responses":
         table.column(*names.ACTION)
         table.column(*names.OUTCOME)

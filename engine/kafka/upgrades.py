@@ -6,12 +6,12 @@ that is short is filled up as it is read.
 
 import numpy as np
 
-from engine.core.arrays import Rows, filled, grown, packed, unpacked
+from engine.core.arrays import Rows, filled, packed, unpacked
 from engine.core.counting.entries import ENTRY
 from engine.core.counting.events import BLANK_ROW
 from engine.core.counting.loud_customers import LoudCustomers
 
-_OLD_ROW_BYTES, _OLD_ENTRY_BYTES, _TALLY_COLUMNS = 60, 34, 9
+_OLD_ROW_BYTES, _OLD_ENTRY_BYTES = 60, 34
 
 
 def journal(body: memoryview) -> bytes:
@@ -34,7 +34,7 @@ def tally(body: memoryview) -> bytes:
         "history.pairs": np.zeros(0, np.int64),
         "history.lower": np.zeros((buckets, kinds, 0)),
     }
-    return packed(added | old | {"sums": grown(old["sums"].T, _TALLY_COLUMNS).T.copy()})
+    return packed(added | old)
 
 
 def _widened(data: memoryview, old_bytes: int, blank: Rows) -> bytes:

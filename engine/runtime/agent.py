@@ -11,7 +11,7 @@ from engine.runtime.batches import Batch, Output
 from engine.runtime.connection import Connection
 from engine.runtime.context import Context
 
-__all__ = ["Agent", "Batch", "Connection", "Context", "MakeAgent", "Output"]
+__all__ = ["Agent", "Batch", "Connection", "Context", "InputAgent", "MakeAgent", "Output"]
 
 
 class Agent(ABC):
@@ -59,6 +59,13 @@ class Agent(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release local resources."""
+
+
+class InputAgent(Agent):
+    """Reads a topic that users write. What it cannot read there is a dead letter, and no reason to stop."""
+
+    def skipped(self, offsets: range, cause: Refusal) -> Iterable[Output]:
+        yield Output([self.context.unread(self.partition, offsets.start, cause)])
 
 
 MakeAgent = Callable[[Partition], Agent]

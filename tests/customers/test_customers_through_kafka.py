@@ -111,3 +111,18 @@ def test_imported_rows_count_towards_limits_and_suppression_only_with_a_time(liv
         {"request_id": "r", "customer_id": c, "channel": name} for c, name in asked
     )
     assert [decision.reason for decision in decisions] == ["contact_limit", "suppressed", None]
+
+
+def test_a_sales_file_may_have_a_request_id_in_some_rows(live_engine, tmp_path):
+    live_engine.put_actions([action("card", "email", product_id="gold")])
+    live_engine.record_impressions(
+        {"request_id": "r1", "customer_id": c, "action_id": "card"} for c in ("c1", "c2")
+    )
+    today = datetime.now(UTC).date()
+    rows = ["request_id,customer_id,action_id,product_id,outcome,date"]
+    rows += [f"r1,c1,card,gold,positive,{today}", f",c2,,gold,positive,{today}"]
+    (tmp_path / "sales.csv").write_text("\n".join(rows))
+    done = command("send", "responses", str(tmp_path / "sales.csv"), on=live_engine)
+    assert not done.returncode, done.stderr
+    live_engine.sync()
+    assert live_engine.beliefs()["card"].positives == 2

@@ -69,6 +69,19 @@ def test_a_products_status_and_conditions_bind_its_actions():
     assert bank.offered("email") == ["loan", "savings"]
 
 
+def test_a_product_is_paused_resumed_and_retired_by_its_id_with_or_without_a_record():
+    bank = Bank()
+    bank.engine.pause("gold", "loan/web/0", "loan/web/1")
+    assert bank.offered("web") == ["savings"] and bank.offered("sms") == ["loan", "savings"]
+    bank.engine.retire("gold")
+    bank.engine.pause("gold")
+    assert bank.engine.products()["gold"].status == "retired"
+    bank.engine.resume("gold")
+    assert bank.offered("web") == ["gold", "savings"]
+    with pytest.raises(ValueError, match="'silver': it has not been put"):
+        bank.engine.pause("silver")
+
+
 @pytest.mark.parametrize("period", [None, "14d"])
 def test_a_products_budget_is_exact_over_its_actions_and_channels(period):
     bank = Bank()

@@ -98,7 +98,10 @@ class Catalogue:
         """What `put` would accept, and what it would refuse. Changes nothing."""
         given, refusals = read_puts(values, format_1=self.format_1)
         directions = {name: channel.direction for name, channel in self.channels.items()}
-        judge, accepted = Judge(self.actions, self.slots, self.products, directions, self.format_1), {}
+        judge, accepted = (
+            Judge(self.actions, self.slots, self.products, self.sold, directions, self.format_1),
+            {},
+        )
         for item, put in sorted(given.items()):
             try:
                 accepted[item] = judge.accepted(put, arrivals_ms[item])
@@ -146,6 +149,10 @@ class Catalogue:
     def get(self, action_id: str) -> CheckedAction | None:
         slot = self.slots.get(action_id)
         return None if slot is None else self.actions[slot]
+
+    def has_product(self, product_id: str) -> bool:
+        """With or without a record."""
+        return product_id in self.products or bool(self.sold.get(product_id))
 
     def current(self, put: Put) -> Entry | None:
         """The action or the product that a put is about."""

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import msgspec
 
 from engine.core.catalogue.conditions import comparisons
+from engine.core.catalogue.judge import Entry
 from engine.core.messages import STATUSES, Action, Product
 
 Risk = Literal["removal", "resume"]
-Entry = Action | Product
 
 
 class Difference(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -23,7 +23,7 @@ class Difference(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Why it may not be meant: a file that is partial or out of date does this without saying so."""
 
 
-def differences(old: Entry | None, given: Entry, new: Entry) -> Iterator[Difference]:
+def differences(old: Entry | None, given: Action | Product, new: Entry) -> Iterator[Difference]:
     """`new` is `given` with its defaults filled in."""
     before, stated, after = _flat(old) if old else {}, _flat(given), _flat(new)
     key = "action_id" if isinstance(new, Action) else "product_id"
@@ -40,13 +40,13 @@ def differences(old: Entry | None, given: Entry, new: Entry) -> Iterator[Differe
         )
 
 
-def _flat(entry: Entry) -> dict[str, Any]:
+def _flat(entry: Action | Product) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.to_builtins(entry)
     for outer in ("prior", "budget", "suppress"):
         fields |= {f"{outer}.{inner}": value for inner, value in fields.pop(outer, {}).items()}
     return fields
 
 
-def _tested(entry: Entry) -> Counter[str | None]:
+def _tested(entry: Action | Product) -> Counter[str | None]:
     """How many conditions test each attribute."""
     return Counter(condition.attribute for condition in comparisons(entry.eligibility))

@@ -29,11 +29,12 @@ class Judge:
         actions: Sequence[CheckedAction],
         slots: Mapping[str, int],
         products: Mapping[str, CheckedProduct],
+        sold: Mapping[str, Sequence[int]],
         directions: dict[str, str],
         format_1: bool,
     ) -> None:
         self._actions, self._slots, self._products = actions, slots, products
-        self._directions, self._format_1 = directions, format_1
+        self._sold, self._directions, self._format_1 = sold, directions, format_1
         self._new_actions, self._new_products = dict[str, CheckedAction](), dict[str, CheckedProduct]()
         self._action_room, self._product_room = limits.ACTIONS - len(actions), limits.ACTIONS - len(products)
 
@@ -64,7 +65,8 @@ class Judge:
 
     def _product(self, put: Product | ProductChange) -> CheckedProduct:
         current = self._new_products.get(name := str(put.product_id)) or self._products.get(name)
-        given = changed(_existing(current), put) if isinstance(put, ProductChange) else put
+        without_record = Product(name) if self._sold.get(name) else None
+        given = changed(_existing(current or without_record), put) if isinstance(put, ProductChange) else put
         product = normalised_product(given, current.status if current else "active")
         if current is None and self._product_room <= 0:
             raise Refused("too_many_actions", f"the catalogue is full at {limits.ACTIONS:,} products")

@@ -1,12 +1,13 @@
 """Products: what is sold. A product's actions are its creatives, and share its rules."""
 
+from functools import lru_cache
 from typing import cast
 
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from engine.core.catalogue.conditions import checked_conditions
-from engine.core.messages import STATUSES, Action, CheckedAction, CheckedProduct, Product, codec
+from engine.core.messages import STATUSES, Action, CheckedAction, CheckedProduct, Product, codec, limits
 from engine.core.messages.refusals import Refused
 from engine.core.messages.times import duration_ms
 
@@ -53,6 +54,7 @@ def under(product: CheckedProduct | None, action: CheckedAction) -> CheckedActio
     )
 
 
+@lru_cache(maxsize=limits.ACTIONS)
 def scope_of(*names: str) -> int:
     """The top bit keeps it apart from every slot."""
     return xxh3_64_intdigest(codec.encode(names)) >> 64 - SCOPE_BITS | 1 << SCOPE_BITS - 1

@@ -120,10 +120,8 @@ def _complete(
                 message.request_id = codec.encode(
                     named if message.response_id is None else str(message.response_id)
                 ).decode()
-                message.outcome, message.undated = (
-                    "positive" if message.outcome is None else message.outcome,
-                    None,
-                )
+                message.outcome = "positive" if message.outcome is None else message.outcome
+                message.undated = None
                 rows["product"][row] = scope
                 loose.append(row)
         except Refused as cause:

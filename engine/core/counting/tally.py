@@ -96,7 +96,7 @@ class Tally:
 
     def load(self, dumped: bytes) -> None:
         arrays = unpacked(dumped)
-        self._sums = arrays["sums"]
+        self._sums = grown(arrays["sums"].T, _COLUMNS).T.copy()  # an older one has fewer columns
         for name, part in self._parts().items():
             part.load(
                 {key[len(name) + 1 :]: own for key, own in arrays.items() if key.startswith(f"{name}.")}

@@ -30,11 +30,8 @@ class Decider:
     def __init__(
         self, catalogue: Catalogue, rng: np.random.Generator, suppressions: Suppressions | None = None
     ) -> None:
-        self.catalogue, self.suppressions = (
-            catalogue,
-            Suppressions() if suppressions is None else suppressions,
-        )
-        self._rng = rng
+        self.catalogue, self._rng = catalogue, rng
+        self.suppressions = Suppressions() if suppressions is None else suppressions
         self._beliefs: dict[str, Belief] = {}
         self._caps: dict[str, ReachCap] = {}
         self._models: dict[int, Model | None] = {}

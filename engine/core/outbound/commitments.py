@@ -96,8 +96,8 @@ class _Memory:
             self._decide_run(range(start, min(start + run, len(self._requests))), decisions)
             # A run ends early when a budget does, and its other drafts are wasted: keep that in proportion.
             run = min(2 * (len(decisions) - start), _FIRST_RUN)
-        if self._decider.suppressions:
-            self._filter([decision for decision in decisions if decision.repeat and decision.actions])
+        if self._decider.suppressions and (repeats := [d for d in decisions if d.repeat and d.actions]):
+            self._filter(repeats)
         return decisions
 
     def commit(self, item: int, decision: Decision) -> bool:

@@ -3,17 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from itertools import product, repeat
+from itertools import product
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from engine.core.arrays import Ints, Mask, Rows, matches
+from engine.core.arrays import Hashes, Ints, Mask, Rows, matches
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.products import product_of, scope_of
 from engine.core.messages.times import duration_ms
 from engine.core.suppression.opt_outs import opt_out_scope
-from engine.core.suppression.spells import IGNORED, OPTED_OUT, PERSON_SEED, TOOK, SpellTable, people
+from engine.core.suppression.spells import IGNORED, OPTED_OUT, TOOK, SpellTable, each_person, people
 
 KINDS = (OPTED_OUT, TOOK, IGNORED)
 _FILTER_BYTES = 1 << 24
@@ -43,11 +42,8 @@ class Suppressions:
 
     def may_concern(self, customer_ids: Iterable[str]) -> list[bool]:
         """For each customer, false if they surely have no spell."""
-        bits, hashed = (
-            self._filter.data,
-            map(xxh3_64_intdigest, map(str.encode, customer_ids), repeat(PERSON_SEED)),
-        )
-        return [not _MARKS[own & 511] & ~bits[own >> 40] for own in hashed]
+        bits = self._filter.data
+        return [not _MARKS[own & 511] & ~bits[own >> 40] for own in each_person(customer_ids)]
 
     def blocked(
         self, scopes: Scopes, customer_ids: Sequence[str], now_ms: int, kinds: Iterable[int] = KINDS
@@ -57,12 +53,19 @@ class Suppressions:
         persons = people(customer_ids)
         for kind in kinds:
             if len(scopes.by_kind[kind]):
-                rows, spells = self._tables[kind].of(persons)
-                found, columns, until_ms = scopes.reach(kind, spells)
-                begun = spells["time_ms"][found] <= now_ms if kind == IGNORED else True
-                current = begun & (now_ms < until_ms)
-                blocked[rows[found[current]], columns[current]] = True
+                rows, columns, _ = self.in_force(kind, scopes, persons, now_ms)
+                blocked[rows, columns] = True
         return blocked
+
+    def in_force(self, kind: int, scopes: Scopes, persons: Hashes, now_ms: int) -> tuple[Ints, Ints, Ints]:
+        """For each spell that keeps a customer from an action now: the places of those two, and until when."""
+        rows, spells = self._tables[kind].of(persons)
+        scope, columns, lengths_ms = scopes.by_kind[kind].T
+        found, places = matches(spells["scope"], scope)
+        until_ms = spells["end_ms"][found] + lengths_ms[places]
+        begun = spells["time_ms"][found] <= now_ms if kind == IGNORED else True
+        current = begun & (now_ms < until_ms)
+        return rows[found[current]], columns[places[current]], until_ms[current]
 
     def opted_out(self, catalogue: Catalogue, offers: Sequence[tuple[str, int]], now_ms: int) -> list[bool]:
         """For each pair of a customer and a slot. The action need not be active."""
@@ -72,9 +75,6 @@ class Suppressions:
         )
         found: list[bool] = blocked[np.arange(len(offers)), columns].tolist()
         return found
-
-    def spells_of(self, customer_id: str, kind: int) -> Rows:
-        return self._tables[kind].of(people([customer_id]))[1]
 
     def learned(self) -> dict[int, SpellTable]:
         """A copy of all but the opt-outs, for `restore`."""
@@ -94,10 +94,10 @@ class Scopes:
             name = product_of(action)
             for named in product({None, name, action.action_id}, (None, action.channel)):
                 found[OPTED_OUT].append((opt_out_scope(*named), column, 0))
-            own, shared = action.suppress, (record := catalogue.products.get(name)) and record.suppress
+            record = catalogue.products.get(name)
             for rule, scope, taken in (
-                (own, slot, [slot]),
-                (shared, scope_of(name), catalogue.sold.get(name, [])),
+                (action.suppress, slot, [slot]),
+                (record and record.suppress, scope_of(name), catalogue.sold.get(name, [])),
             ):
                 if rule and rule.after_positive:
                     length_ms = duration_ms(rule.after_positive)
@@ -105,9 +105,3 @@ class Scopes:
                 if rule and rule.after_ignored:
                     found[IGNORED].append((scope, column, duration_ms(rule.after_ignored.pause)))
         self.by_kind = {kind: np.array(sorted(found[kind]), np.int64).reshape(-1, 3) for kind in KINDS}
-
-    def reach(self, kind: int, spells: Rows) -> tuple[Ints, Ints, Ints]:
-        """For each pair of a spell and an action that it concerns: their places, and until when it holds."""
-        scopes, columns, lengths_ms = self.by_kind[kind].T
-        found, places = matches(spells["scope"], scopes)
-        return found, columns[places], spells["end_ms"][found] + lengths_ms[places]

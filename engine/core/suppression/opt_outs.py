@@ -19,10 +19,8 @@ def read_opt_outs(values: Sequence[bytes], arrivals_ms: Sequence[int]) -> tuple[
     customers, fields = [], []
     for item, message in zip(items, messages, strict=True):
         try:
-            customer, times = (
-                codec.id_text(message.customer_id, "customer_id"),
-                _times(message, arrivals_ms[item]),
-            )
+            customer = codec.id_text(message.customer_id, "customer_id")
+            times = _times(message, arrivals_ms[item])
         except Refused as cause:
             refusals.append(cause.at(item))
             continue

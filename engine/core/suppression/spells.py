@@ -1,6 +1,6 @@
 """A *spell* is one reason to keep a customer from some actions for a time. The layout is part of the stored format."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import repeat
 
 import numpy as np
@@ -18,7 +18,7 @@ SPELL = np.dtype([("person", "<u8"), ("scope", "<i8"), ("time_ms", "<i8"), ("end
 | IGNORED   | when a pause begins | when the last pause begins; 0 if there is none   |
 """
 
-PERSON_SEED = 7
+_PERSON_SEED = 7
 _HALF = SCOPE_BITS // 2
 _LOW = (1 << _HALF) - 1
 LAST_MS = (1 << 64 - _HALF) - 1
@@ -27,8 +27,12 @@ _RECENT_ROWS, _STEP_ROWS = 1 << 16, 1 << 16
 
 
 def people(customer_ids: Iterable[str]) -> Hashes:
+    return np.fromiter(each_person(customer_ids), np.uint64)
+
+
+def each_person(customer_ids: Iterable[str]) -> Iterator[int]:
     """The hash by which each customer is known to suppression, attribution and contact limits."""
-    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, customer_ids), repeat(PERSON_SEED)), np.uint64)
+    return map(xxh3_64_intdigest, map(str.encode, customer_ids), repeat(_PERSON_SEED))
 
 
 class SpellTable:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
+from engine.core.catalogue.products import product_of
 from engine.core.learning.maturity import reach_cap
 from engine.core.messages import Belief
 from engine.web.api.view import WebView
@@ -36,6 +37,7 @@ class Selection(Struct, frozen=True):
 class Row(Struct, gc=False):
     slot: int
     action_id: str
+    product_id: str
     status: str
     worth: float
     belief: Belief | None
@@ -109,7 +111,9 @@ class ChannelPage:
         cap = reach_cap(action, belief.peak_positives if belief else 0, self._settings)
         maturity = min(cap.positives / self._settings.maturity_threshold, 1.0)
         worth = action.value * action.weight
-        return Row(slot, action.action_id, action.status, worth, belief, cap.reach, maturity)
+        return Row(
+            slot, action.action_id, product_of(action), action.status, worth, belief, cap.reach, maturity
+        )
 
 
 def _charted(rows: list[Row]) -> list[Row]:

@@ -71,7 +71,10 @@ class Dashboard:
         self._rested_at = min(max(self._rested_at, now) + cpu_s * _REST_PER_CPU, now + 30)
         if (findings := self._poller.findings) and channel:
             channel["lift"] = findings.lifts.get(channel["name"])
-            channel["budgets"] = [findings.budgets.get(row.action_id) for row in channel["rows"]]
+            channel["budgets"] = [
+                findings.budgets.get(row.action_id) or findings.budgets.get(row.product_id)
+                for row in channel["rows"]
+            ]
         return answer(
             {
                 "refresh_ms": max(_REFRESH_MS, round((self._rested_at - now) * 1000)),
