@@ -165,8 +165,9 @@ class Interface(ABC):
         self, names: Sequence[Id], fields: Fields, *, products: bool = False, revive: bool = True
     ) -> None:
         """An id is an action's if there is such an action. What someone else retires from now on stays retired."""
+        changes: list[Any] = []
         with self._lock:
-            catalogue, changes = self.catalogue(), list[Put]()
+            catalogue = self.catalogue()
             for name in names:
                 is_product = products or (
                     str(name) not in catalogue.slots and catalogue.has_product(str(name))
@@ -177,7 +178,7 @@ class Interface(ABC):
                 )
                 if revive or not retired:
                     changes.append(replace(change, revive=retired or None))
-            self._check_and_put("products" if products else "actions", changes)
+        (self.put_products if products else self.put_actions)(changes)
 
     def _check_and_record(self, kind: Kind, events: Iterable[object]) -> None:
         values = codec.encode_items(kind, events)
