@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 
+from engine.core.arrays import blank
 from engine.core.catalogue import Catalogue
 from engine.core.counting.entries import ENTRY, UNANSWERED
 from engine.core.counting.events import NO_GROUP, NO_NUMBER, POSITIVE
@@ -18,7 +19,7 @@ NOW_MS, HOUR_MS = 1_767_225_600_000, 3_600_000
 
 
 def entries(count, actions, oldest_ms, now_ms, score, rng):
-    made = np.array((0, 0, 0, score, 0, 0, NO_GROUP, UNANSWERED, 0, 1, 0, False), ENTRY).repeat(count)
+    made = blank(ENTRY, score=score, group=NO_GROUP, standing=UNANSWERED, sign=1).repeat(count)
     ages_ms, delays_ms = oldest_ms ** rng.random(count), np.minimum(rng.lognormal(10, 2, count), HOUR_MS)
     won = (rng.random(count) < 0.05) & (delays_ms < ages_ms)
     made["time_ms"], made["slot"] = now_ms - ages_ms, rng.integers(actions, size=count)

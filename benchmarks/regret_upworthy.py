@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from engine.core.arrays import blank
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.settings import Settings
 from engine.core.counting.entries import ENTRY, UNANSWERED
@@ -58,8 +59,14 @@ def _lost(arms, policy):
             shape = (impressions[test].sum() // _UPDATES, len(test))
             draws = rng.beta(alpha[test], beta[test], shape)
             shown[test] = np.bincount(draws.argmax(axis=1), minlength=len(test))
-        entry = np.array(
-            (now_ms, now_ms + 1, 0, NO_NUMBER, 0, 0, NO_GROUP, UNANSWERED, 0, 1, 0, False), ENTRY
+        entry = blank(
+            ENTRY,
+            time_ms=now_ms,
+            closes_ms=now_ms + 1,
+            score=NO_NUMBER,
+            group=NO_GROUP,
+            standing=UNANSWERED,
+            sign=1,
         )
         entries = entry.repeat(shown.sum())
         entries["slot"] = np.arange(len(arms)).repeat(shown)

@@ -11,9 +11,13 @@ from confluent_kafka import Message
 from engine.clock import Patience, now_ms
 from engine.core.arrays import Rows
 from engine.core.catalogue import Catalogue
+from engine.core.catalogue.drafts import Draft
 from engine.core.catalogue.settings import Settings
+from engine.core.counting.daily import Daily
 from engine.core.counting.events import Events
 from engine.core.counting.intake import KINDS, Kind
+from engine.core.counting.sales import Sales
+from engine.core.evaluation.gains import Gain, gains
 from engine.core.evaluation.lift import Lift
 from engine.core.learning.maturity import reach_caps
 from engine.core.learning.personal.report import ChannelPredictors, predictor_reports
@@ -97,6 +101,11 @@ class Client(Interface):
         with self._turn():
             return report.lifts if (report := reports.read(self.cluster, all_lifts=True)) else {}
 
+    def gains(self) -> dict[str, Gain]:
+        with self._turn():
+            report = self.progress()
+        return report.gains if report and report.gains else gains(Sales(), Catalogue())
+
     def predictors(self) -> dict[str, ChannelPredictors]:
         with self._turn():
             return predictor_reports(models.read_findings(self.cluster), self._view.catch_up())
@@ -106,13 +115,13 @@ class Client(Interface):
         with self._turn():
             return self._view.catch_up()
 
-    def report(self) -> Report | None:
+    def progress(self) -> Report | None:
         """What the published beliefs cover, or `None` if no worker has published any."""
         with self._turn():
             return reports.read(self.cluster)
 
     def stream_decisions(
-        self, batches: Iterable[Sequence[bytes]], *, dry_run: bool = False
+        self, batches: Iterable[Sequence[bytes]], *, dry_run: Draft | None = None
     ) -> Iterator[list[Decision]]:
         """Decide many JSON requests, without queueing before inbound ones.
 
@@ -159,6 +168,10 @@ class Client(Interface):
     def _now_ms(self) -> int:
         return now_ms()
 
+    def _daily(self) -> Daily:
+        with self._turn():
+            return reports.read_daily(self.cluster)
+
     def _uses(self, action_ids: list[str]) -> dict[str, bytes | None]:
         with self._turn():
             latest = read_latest(self.cluster, "budgets")
@@ -182,6 +195,9 @@ class Client(Interface):
             return [
                 d for part in parts for d in self._exchange.ask(values[part], requests[part], self.timeout)
             ]
+
+    def _dry_run(self, values: list[bytes], draft: Draft, now_ms: int) -> list[Decision]:
+        return [decision for part in self.stream_decisions([values], dry_run=draft) for decision in part]
 
     def _record(self, kind: Kind, values: list[bytes], events: Events, now_ms: int) -> None:
         with self._turn():
@@ -210,7 +226,7 @@ class Client(Interface):
 
     def _await_report(self, ends: dict[Partition, int], timeout_s: float) -> None:
         with Reader.of(self.cluster, "progress", from_start=False) as reader:
-            report, patience = self.report(), Patience(timeout_s)
+            report, patience = self.progress(), Patience(timeout_s)
             while lag := lag_of(report, ends):
                 if patience.has_run_out(sum(lag.values())):
                     left = ", ".join(f"{count:,} offsets of {topic}" for topic, count in lag.items())

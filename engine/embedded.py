@@ -10,13 +10,16 @@ import numpy as np
 from engine.clock import now_ms
 from engine.core.arrays import Rows, stacked
 from engine.core.catalogue import Catalogue
+from engine.core.catalogue.drafts import Draft
 from engine.core.catalogue.settings import Settings
 from engine.core.clock_jump import JUMP_MS, ClockJump
 from engine.core.counting import ledger
+from engine.core.counting.daily import Daily
 from engine.core.counting.events import Events
 from engine.core.counting.intake import Kind
 from engine.core.counting.offers import Offers
 from engine.core.deciding.decider import Decider
+from engine.core.evaluation.gains import Gain, gains
 from engine.core.evaluation.lift import Lift, lifts
 from engine.core.learning.learner import Learner
 from engine.core.learning.maturity import reach_caps
@@ -24,6 +27,7 @@ from engine.core.learning.personal.findings import Findings
 from engine.core.learning.personal.report import ChannelPredictors, predictor_reports
 from engine.core.learning.personal.trainer import Trainer
 from engine.core.messages import Belief, CheckedRequest, Decision, ReachCap
+from engine.core.messages.requests import checked_requests
 from engine.core.outbound import commitments, contacts
 from engine.core.outbound.records import use_keys
 from engine.core.store import DictStore
@@ -88,6 +92,11 @@ class Engine(Interface):
         with self._lock:
             return lifts(self._learner.tally.cohorts, self._known)
 
+    def gains(self) -> dict[str, Gain]:
+        self.sync()
+        with self._lock:
+            return gains(self._learner.tally.sales, self._known)
+
     def predictors(self) -> dict[str, ChannelPredictors]:
         self.sync()
         with self._lock:
@@ -140,6 +149,10 @@ class Engine(Interface):
     def catalogue(self) -> Catalogue:
         return self._known
 
+    def _daily(self) -> Daily:
+        self.sync()
+        return self._learner.tally.daily
+
     def _uses(self, action_ids: list[str]) -> dict[str, bytes | None]:
         return dict(zip(action_ids, self._committed.get(use_keys(action_ids)), strict=True))
 
@@ -156,11 +169,13 @@ class Engine(Interface):
             self._has_state = True
             if self._offers.size_bytes > _WAITING_BYTES:
                 self._count(now_ms)
-        for decision in decisions:
-            for offer in decision.actions:
-                if offer.metadata is not None:  # until now it is the catalogue's own object
-                    offer.metadata = msgspec.to_builtins(offer.metadata)
-        return decisions
+        return _with_own_metadata(decisions)
+
+    def _dry_run(self, values: list[bytes], draft: Draft, now_ms: int) -> list[Decision]:
+        requests = checked_requests(values, draft.at_ms)
+        self._learn(now_ms, tick_ms=1, news=0)
+        decider = self._decider.under(draft.applied(self._known, now_ms))
+        return _with_own_metadata(commitments.decide(self._committed, decider, requests, draft.at_ms)[0])
 
     def _commit(self, requests: list[CheckedRequest], now_ms: int) -> list[Decision]:
         """Decide, and store what the outbound requests and the contacts reported since the last call leave."""
@@ -253,3 +268,12 @@ class Engine(Interface):
                 self._findings.pop(channel, None)
                 self._findings |= {channel: findings} if findings else {}
                 self._learned_version = -1  # so the next decision has beliefs that go with this model
+
+
+def _with_own_metadata(decisions: list[Decision]) -> list[Decision]:
+    """Until now it is the catalogue's own object."""
+    for decision in decisions:
+        for offer in decision.actions:
+            if offer.metadata is not None:
+                offer.metadata = msgspec.to_builtins(offer.metadata)
+    return decisions

@@ -4,6 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
+from datetime import datetime
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -11,10 +12,14 @@ from msgspec.structs import replace
 from engine.core.arrays import Rows
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.changes import Put
+from engine.core.catalogue.drafts import Draft, later_ms
 from engine.core.catalogue.settings import Settings
+from engine.core.counting.daily import Daily
 from engine.core.counting.events import Events
 from engine.core.counting.intake import Kind, read_events
+from engine.core.evaluation.gains import Gain
 from engine.core.evaluation.lift import Lift
+from engine.core.evaluation.report import ReportRow, dimensions, report
 from engine.core.learning.personal.report import ChannelPredictors
 from engine.core.messages import (
     ActionChange,
@@ -106,6 +111,18 @@ class Interface(ABC):
             now_ms = self._now_ms()
             return self._decide(values, checked_requests(values, now_ms), now_ms)
 
+    def dry_run(
+        self,
+        requests: Iterable[Request | Fields],
+        actions: Iterable[Put | Fields] = (),
+        at: datetime | int | None = None,
+    ) -> list[Decision]:
+        """What `decide` would answer after putting these actions or products, `at` a later time. Nothing is changed."""
+        values, puts = codec.encode_items("requests", requests), codec.encode_items("actions", actions)
+        with self._lock:
+            now_ms = self._now_ms()
+            return self._dry_run(values, Draft(puts, later_ms(at, now_ms)), now_ms)
+
     def record_impressions(self, impressions: Iterable[Impression | Fields]) -> None:
         self._check_and_record("impressions", impressions)
 
@@ -133,6 +150,16 @@ class Interface(ABC):
     @abstractmethod
     def lift(self) -> dict[str, Lift]:
         """Model against control, by channel."""
+
+    @abstractmethod
+    def gains(self) -> dict[str, Gain]:
+        """What the model earns over `holdout`, `baseline` and `control`, in money."""
+
+    def report(self, by: str | Iterable[str] = ("day", "action")) -> list[ReportRow]:
+        """Impressions, positives and value, by any of `day`, `action`, `product`, `channel` and `group`."""
+        columns, daily = dimensions(by), self._daily()
+        with self._lock:
+            return report(daily, self.catalogue(), columns)
 
     @abstractmethod
     def predictors(self) -> dict[str, ChannelPredictors]:
@@ -197,6 +224,9 @@ class Interface(ABC):
         """The catalogue, with every acknowledged put in it."""
 
     @abstractmethod
+    def _daily(self) -> Daily: ...
+
+    @abstractmethod
     def _uses(self, action_ids: list[str]) -> Mapping[str, bytes | None]: ...
 
     @abstractmethod
@@ -207,6 +237,9 @@ class Interface(ABC):
 
     @abstractmethod
     def _decide(self, values: list[bytes], requests: list[CheckedRequest], now_ms: int) -> list[Decision]: ...
+
+    @abstractmethod
+    def _dry_run(self, values: list[bytes], draft: Draft, now_ms: int) -> list[Decision]: ...
 
     @abstractmethod
     def _record(self, kind: Kind, values: list[bytes], events: Events, now_ms: int) -> None: ...

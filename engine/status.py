@@ -56,7 +56,7 @@ class Status(Struct):
 def status(client: Client) -> Status:
     cluster, now_ms = client.cluster, clock.now_ms()
     with explained():
-        report, beliefs, catalogue = client.report(), client.beliefs(), client.catalogue()
+        report, beliefs, catalogue = client.progress(), client.beliefs(), client.catalogue()
         ends = cluster.offsets(cluster.partitions(*KINDS, "requests"), "stable")
         requests = [partition for partition in ends if partition.topic == "requests"]
         decided = cluster.committed("decide", requests, stable=False)

@@ -16,6 +16,7 @@ from engine.core.counting.entries import ENTRY
 from engine.core.counting.intake import SOURCES
 from engine.core.counting.progress import Progress
 from engine.core.counting.unlearned import Responses
+from engine.core.evaluation.gains import gains
 from engine.core.evaluation.lift import lifts
 from engine.core.learning.learner import Learner
 from engine.core.messages import codec
@@ -37,7 +38,7 @@ _SAVE_S = 10
 
 
 class BeliefAgent(Agent):
-    transactional_id, outputs = "belief", ("beliefs", "progress")
+    transactional_id, outputs = "belief", ("beliefs", "progress", "daily")
     pace_s, batch_bytes = 0.05, 8 << 20
 
     def __init__(self, context: Context, partition: Partition, table: PagedTable | None = None) -> None:
@@ -117,11 +118,15 @@ class BeliefAgent(Agent):
         report = Report(
             now_ms(), tally.now_ms, self._positions(), {}, recent=recent, loose=tally.loose_responses()
         )
+        report.gains = gains(tally.sales, self.context.catalogue)
         progress = reports.records(report, lifts(tally.cohorts, self.context.catalogue))
         beliefs = Records("beliefs", codec.encode_each(changed), [belief.action_id for belief in changed])
         self._publish_at = started + max(_PUBLISH_S, (time.monotonic() - started) / _PUBLISH_SHARE)
         age_ms = max(report.time_ms - report.watermark_ms, 0) if report.watermark_ms else 0
-        return Output([beliefs, progress], then=partial(_show, age_ms, tally.responses()))
+        return Output(
+            [beliefs, reports.daily_records(tally.daily), progress],
+            then=partial(_show, age_ms, tally.responses()),
+        )
 
     def _positions(self) -> dict[str, dict[int, int]]:
         """How far every journal partition has got in each input."""

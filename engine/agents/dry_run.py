@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+from engine.core.deciding.decider import Decider
 from engine.core.store import Store, Writes
 from engine.runtime.rocks import RocksStore
 
@@ -12,8 +13,9 @@ _IDLE_S = 120
 class DryRun:
     """A run of one batch, such as the dashboard's, never touches the disk."""
 
-    def __init__(self, real: Store, folder: Path) -> None:
-        self.batches = 0
+    def __init__(self, real: Store, folder: Path, decider: Decider | None, at_ms: int) -> None:
+        """Only a run with a draft catalogue has a `decider` of its own."""
+        self.batches, self.decider, self.at_ms = 0, decider, at_ms
         self._real, self._folder = real, folder
         self._scratch: RocksStore | None = None
         self._unstored: Writes | None = None

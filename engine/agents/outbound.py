@@ -9,6 +9,7 @@ import numpy as np
 from engine.agents.dry_run import DryRun
 from engine.agents.outbound_log import OutboundLog
 from engine.core.arrays import cut
+from engine.core.catalogue.drafts import Draft
 from engine.core.counting.offers import Offers
 from engine.core.deciding.portions import portions
 from engine.core.messages import CheckedRequest
@@ -31,10 +32,8 @@ _REPLY_BYTES = 100_000
 class OutboundAgent(Agent):
     """Decisions, their memory and the position in `outbound` commit together."""
 
-    transactional_id, outputs = (
-        "outbound-{}",
-        ("decisions", "offers", "commitments", "budgets", "replies", "outbound"),
-    )
+    transactional_id = "outbound-{}"
+    outputs = ("decisions", "offers", "commitments", "budgets", "replies", "outbound")
     batch_bytes = 8 << 20
 
     def __init__(self, context: Context, partition: Partition) -> None:
@@ -126,14 +125,27 @@ class OutboundAgent(Agent):
         assert one.dry_run
         name, number = one.dry_run
         if number == 0 and name not in self._dry_runs:
-            self._dry_runs[name] = DryRun(self._log, self._scratch / str(position))
+            try:
+                self._dry_runs[name] = self._new_dry_run(one.draft or Draft(), position)
+            except ValueError as refusal:  # someone has put an action since its caller checked the draft
+                return self._refused(one, position, f"the draft no longer fits the catalogue: {refusal}")
         run = self._dry_runs.get(name)
         if run is None or run.batches != number:
-            reply = Reply([], "the dry run lost its place, because it paused or its worker changed")
-            return self._log.append(position, None, [Records("replies", [pack(reply)], [one.reply])])
-        decisions, writes = commitments.decide(run, self.context.decider(), requests, self._log.now_ms)
+            return self._refused(
+                one, position, "the dry run lost its place, because it paused or its worker changed"
+            )
+        decider = run.decider or self.context.decider()
+        decisions, writes = commitments.decide(run, decider, requests, max(self._log.now_ms, run.at_ms))
         run.decided(writes)
         return self._log.append(position, None, _replies(one, encode_decisions(decisions)))
+
+    def _new_dry_run(self, draft: Draft, position: int) -> DryRun:
+        catalogue = draft.applied(self.context.catalogue, self._log.now_ms)
+        decider = self.context.decider().under(catalogue) if draft.puts else None
+        return DryRun(self._log, self._scratch / str(position), decider, draft.at_ms)
+
+    def _refused(self, asked: OutboundBatch, position: int, error: str) -> Output:
+        return self._log.append(position, None, [Records("replies", [pack(Reply([], error))], [asked.reply])])
 
 
 def _replies(asked: OutboundBatch, values: list[bytes]) -> list[Records]:

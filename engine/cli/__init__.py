@@ -17,6 +17,7 @@ from engine.cli import (
     imports,
     lift,
     predictors,
+    report,
     send,
     simulate,
     status,
@@ -44,6 +45,7 @@ app.command()(topics.tail)
 app.command()(topics.topics)
 app.command()(dead_letters.dead_letters)
 app.command()(lift.lift)
+app.command()(report.report)
 app.command()(predictors.predictors)
 app.command()(customer.customer)
 app.add_typer(actions.app, name="actions")

@@ -187,7 +187,7 @@ def _directions(texts: list[str]) -> dict[str, str]:
 
 def _await_beliefs(client: Client) -> None:
     try:
-        if client.report():
+        if client.progress():
             with progress("Waiting for the beliefs"):
                 client.sync()
         else:

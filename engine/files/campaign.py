@@ -1,14 +1,11 @@
-"""A customer file as requests, and their decisions as a file of offers."""
+"""A customer file as requests."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-
-import msgspec
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from engine.core.catalogue.predictors import Predictors
-from engine.core.messages import CheckedAction, Decision, limits
-from engine.core.outbound.commitments import OPTED_OUT_SINCE
+from engine.core.messages import CheckedAction, limits
 from engine.errors import BadInput
 from engine.files import cells, ids, names
 from engine.files.attributes import Rules, attribute, rules_by_attribute
@@ -17,56 +14,9 @@ from engine.files.profiles import Rows
 from engine.files.scratch import literal
 from engine.files.source import Source
 from engine.files.table import Column, Table, key, some
-from engine.files.writer import ColumnType
-
-OFFER_COLUMNS: dict[str, ColumnType] = {
-    **dict.fromkeys(("request_id", "customer_id", "action_id"), "VARCHAR"),
-    "rank": "BIGINT",
-    "group": "VARCHAR",
-    **dict.fromkeys(("propensity", "sampled_propensity", "priority", "score"), "DOUBLE"),
-    "reason": "VARCHAR",
-}
-
-WHY_COLUMN: dict[str, ColumnType] = {"why": "VARCHAR"}
 
 _SCORE = re.compile(r"scores?(\s*[.:]\s*|[_ -])(.+)", re.IGNORECASE | re.DOTALL)
 _BATCH_CELLS = 80_000
-
-
-class OfferRow(msgspec.Struct, omit_defaults=True, gc=False):
-    """One offer; or, for a customer who gets none, the reason."""
-
-    request_id: str
-    customer_id: str
-    group: str
-    action_id: str | None = None
-    rank: int | None = None
-    propensity: float | None = None
-    sampled_propensity: float | None = None
-    priority: float | None = None
-    score: float | None = None
-    reason: str | None = None
-    why: str | None = None
-
-
-class Summary(msgspec.Struct):
-    customers: int = 0
-    offered: int = 0
-    control: int = 0
-    repeats: int = 0
-    opted_out: int = 0
-    """Repeats that have lost an offer to an opt-out."""
-    by_action: Counter[str] = msgspec.field(default_factory=Counter)
-    by_reason: Counter[str] = msgspec.field(default_factory=Counter)
-
-    def add(self, decisions: Sequence[Decision]) -> None:
-        self.customers += len(decisions)
-        self.control += [decision.group for decision in decisions].count("control")
-        self.repeats += sum([decision.repeat for decision in decisions])
-        self.opted_out += [decision.detail for decision in decisions].count(OPTED_OUT_SINCE)
-        self.by_action.update([offer.action_id for decision in decisions for offer in decision.actions])
-        self.by_reason.update([str(decision.reason) for decision in decisions if not decision.actions])
-        self.offered = self.customers - self.by_reason.total()
 
 
 class Customers:
@@ -83,7 +33,10 @@ class Customers:
         catalogue = list(actions)
         self._channel, self._actions = channel, _actions_of(channel, catalogue)
         tested = rules_by_attribute(self._actions)
-        keys = {key(prefix + name) for name in tested for prefix in ("", "attributes.")} | {"candidates"}
+        keys = {key(prefix + name) for name in tested for prefix in ("", "attributes.")} | {
+            "candidates",
+            "baseline",
+        }
         # Only in a list of customers is a plain `id` the customer's.
         id_names = (id_column,) if id_column else (*names.CUSTOMER[:2], "id", *names.CUSTOMER[2:])
         wanted = wanted_by(predictors)
@@ -101,7 +54,9 @@ class Customers:
         self._scores = {name: cells.share(table, column) for name, column in scores.items()}
         candidates = table.find("candidates")
         self._candidates = self._candidate_lists(candidates, catalogue) if candidates else None
-        own = {written_id, *scores.values(), *filter(None, [candidates])}
+        baseline = None if (found := table.find("baseline")) in columns.values() else found
+        self._baseline = self._baselines(baseline, catalogue) if baseline else None
+        own = {written_id, *scores.values(), *filter(None, [candidates, baseline])}
         free = [column for column in table.columns if column not in own]
         self.predictors = PredictorColumns(table, predictors, free, tested, columns)
         self.predictors.read(Rows(customer=written_id.sql))
@@ -122,6 +77,7 @@ class Customers:
         fields |= {"limit": str(limit)} if limit > 1 else {}
         fields |= {"explain": "true"} if explain else {}
         fields |= {"candidates": self._candidates} if self._candidates else {}
+        fields |= {"baseline": self._baseline} if self._baseline else {}
         for name, parts in (("attributes", self._attributes), ("scores", self._scores)):
             fields |= {name: cells.json_object(parts)} if parts else {}
         width = 5 * limit + len(self._attributes) + len(self._scores)
@@ -145,6 +101,16 @@ class Customers:
         table.refuse(
             column, f"len({listed}) > {limits.CANDIDATES}", f"has over {limits.CANDIDATES:,} actions"
         )
+        self._refuse_unknown(column, listed, catalogue)
+        return listed
+
+    def _baselines(self, column: Column, catalogue: list[CheckedAction]) -> str:
+        named = ids.name(self._table, column, required=False)
+        self._refuse_unknown(column, f"list_filter([{named}], lambda id: id NOT NULL)", catalogue)
+        return named
+
+    def _refuse_unknown(self, column: Column, listed: str, catalogue: list[CheckedAction]) -> None:
+        table = self._table
         named = (
             f"SELECT unnest({listed}) AS id, n FROM (SELECT {column.sql}, min(n) AS n FROM cells GROUP BY 1)"
         )
@@ -155,10 +121,9 @@ class Customers:
             table.refuse(
                 column, f"n = {found[1]}", f"names {found[0]!r}, which is not an action that has been put"
             )
-        return listed
 
     def _score_columns(self, attributes: set[Column]) -> dict[str, Column]:
-        own = [action.action_id for action in self._actions]
+        own = list(dict.fromkeys(action.action_id for action in self._actions))
         by_key = defaultdict(list)
         for action_id in own:
             by_key[key(action_id)].append(action_id)
@@ -195,21 +160,6 @@ class Customers:
         [dropped] = table.one("DELETE FROM cells WHERE n IN (SELECT n FROM repeated WHERE n != first)")
         if dropped:
             table.spelling.notify(f"Rows that repeat a customer, and count once: {dropped:,}.")
-
-
-def offer_rows(decisions: Iterable[Decision]) -> list[OfferRow]:
-    """Nothing here differs between a decision and its repeat, so a rerun writes the same file, but for opt-outs."""
-    rows = []
-    for d in decisions:
-        why = None if d.excluded is None else d.reasons() or None
-        if not d.actions:
-            rows.append(OfferRow(d.request_id, d.customer_id, d.group, reason=d.reason, why=why))
-        for rank, o in enumerate(d.actions, 1):
-            figures = o.propensity, o.sampled_propensity, o.priority, o.score
-            rows.append(
-                OfferRow(d.request_id, d.customer_id, d.group, o.action_id, rank, *figures, None, why)
-            )
-    return rows
 
 
 def _actions_of(channel: str, actions: list[CheckedAction]) -> list[CheckedAction]:

@@ -9,12 +9,15 @@ from engine.files import names
 from engine.files.profiles import Profile
 from engine.files.table import Column, Table, key
 
-_DECISION = {key(name) for name in ("rank", "propensity", "sampled_propensity", "priority", "reason")}
+_DECISION = {
+    key(name)
+    for name in ("rank", "propensity", "sampled_propensity", "priority", "reason", "probability", "shadow")
+}
 """What a campaign writes about each offer, beside the fields of an impression."""
 _OWN = {
     key(name)
     for own in (names.ACTION, names.OUTCOME, names.TIME, names.IMPRESSION_TIME, names.RESPONSE_TIME)
-    for name in (*own, "group", "score", "position", "probability", *_DECISION)
+    for name in (*own, "group", "score", "position", *_DECISION)
 }
 _RESULTS = re.compile(
     "(response|outcome|order|sale|purchase|conversion|transaction)?(value|amount|revenue|spend|profit)(usd|eur|gbp)?"

@@ -1,17 +1,21 @@
 """A log to evaluate policies on: totals for each action, or a row for each impression."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
-from scipy.special import chdtrc
 
-from engine.core.arrays import Ints
-from engine.core.evaluation.earnings import Log, Test, chi_square
+from engine.core.catalogue.predictors import Predictors
+from engine.core.evaluation.doubly_robust import LoggedRows
+from engine.core.evaluation.earnings import Log, Test
 from engine.errors import BadInput
 from engine.files import cells, ids, names, times
+from engine.files.predictors import NO_PREDICTORS, PredictorColumns
+from engine.files.profiles import Rows
+from engine.files.randomness import is_tied, uneven_split
 from engine.files.source import Source
-from engine.files.table import Column, MissingColumn, Table, key
+from engine.files.table import Column, MissingColumn, Table
 
 _USUAL = {
     "action": names.ACTION,
@@ -20,16 +24,91 @@ _USUAL = {
     "positives": ("positives", "clicks", "conversions", "successes"),
     "test": ("test_id", "test", "experiment_id", "experiment"),
     "time": names.IMPRESSION_TIME + names.TIME,
+    "probability": ("probability", "propensity_score", "action_probability"),
+    "value": (),
 }
 _MAX_ACTIONS, _MAX_ACTIONS_A_TEST, _MAX_IMPRESSIONS = 200_000, 500, 2_000_000_000
-_MAX_LEVELS = 50
-_BEYOND_CHANCE = 1e-4
-_STRONG = 0.1
-"""Cramer's V. A second outcome, such as spend, depends on the action too, but seldom this strongly."""
+_MAX_ROWS = 5_000_000
+"""For a doubly robust estimate, which holds them all in memory."""
+_FOR_ROWS = ("outcome", "time", "value", "probability")
 
 
-def read_log(source: Source, named: dict[str, str | None], ignored: Sequence[str] = ()) -> Log:
-    """`named` gives a column's name for any role in `_USUAL`; the others go by their usual names."""
+def read_log(
+    source: Source,
+    named: dict[str, str | None],
+    ignored: Sequence[str] = (),
+    attributes: Predictors = NO_PREDICTORS,
+    seed: int = 0,
+) -> tuple[Log, LoggedRows | None]:
+    """`named` gives a column's name for any role in `_USUAL`; the others go by their usual names.
+
+    It has rows too if there is a probability, a value or any attribute to judge by.
+    """
+    table, found = _columns(source, named)
+    by_rows = bool(attributes or named.get("outcome") or named.get("value") or named.get("probability"))
+    totals = not by_rows and found.keys() >= {"impressions", "positives"}
+    if not totals and not found.keys() & {"outcome", "value"}:
+        raise BadInput(
+            f"{table.name}: name the columns with --outcome (a row for each impression), or --impressions and "
+            f"--positives (totals); its columns are {', '.join(map(repr, table.header[:40]))}"
+        )
+    unused = _FOR_ROWS if totals else ("impressions", "positives")
+    idle = [f"--{role}" for role in unused if named.get(role)] + (["--ignore"] if totals and ignored else [])
+    if idle:
+        kind = "totals" if totals else "a row for each impression"
+        raise BadInput(f"{table.name} is read as {kind}, where {idle[0]} has no use: leave it out")
+    found = {role: column for role, column in found.items() if role not in unused}
+    if "test" in found and not named.get("probability"):
+        found.pop("probability", None)
+    weighed = bool(attributes or found.keys() & {"value", "probability"})
+    if weighed and "test" in found:
+        raise BadInput(
+            f"{table.name}: a probability, a value or attributes need a log of one test: split the file"
+        )
+
+    skipped = {table.column(name) for name in ignored} | {c for role, c in found.items() if role != "time"}
+    others = [column for column in table.columns if column not in skipped]
+    test, action = (
+        ids.name(table, found["test"]) if "test" in found else "''",
+        ids.name(table, found["action"]),
+    )
+    positive, reward = ("", "") if totals else _outcome(table, found)
+    if "probability" in found:
+        _keep_probable(table, found["probability"])
+    tests = _tests(
+        table, f"{test}, {action}", *(_totals(table, found) if totals else ("1", f"{positive}::INT"))
+    )
+    chosen = PredictorColumns(table, attributes, [c for c in others if c != found.get("time")], {}, None)
+    if attributes:
+        chosen.read(
+            Rows(
+                customer=customer.sql if (customer := table.find(*names.CUSTOMER)) else "n", positive=positive
+            )
+        )
+        if not chosen.names:
+            raise BadInput(f"{table.name} has no column that --attributes could use")
+
+    doubts = {} if "probability" in found else dict(uneven_split(tests))
+    if not totals and "probability" not in found:
+        # A result of the action must never pass for an attribute, however weakly it depends on it.
+        learned = {column for column in chosen.columns if column.name not in chosen.left_out}
+        check = partial(is_tied, table, f"{test}, {action}")
+        if tied := [
+            c.name for c in others if check(c, is_time=c == found.get("time"), strictly=c in learned)
+        ]:
+            doubts["not_randomised"] = (
+                f"Not randomised enough to tell: the action depends on {', '.join(map(repr, tied))}, so its "
+                "rate mixes up the action with who got it, or when. If such a column is a result of the action, "
+                "or only describes it, give --ignore COLUMN."
+            )
+    table.unused([*found.values(), *chosen.columns])
+    rows = (
+        _logged_rows(table, found, (action, positive, reward), chosen.has_values, seed) if weighed else None
+    )
+    return Log(tests, {role: column.name for role, column in found.items()}, doubts), rows
+
+
+def _columns(source: Source, named: dict[str, str | None]) -> tuple[Table, dict[str, Column]]:
     spelled = {role: (name,) if (name := named.get(role)) else usual for role, usual in _USUAL.items()}
     try:
         table = Table(source, [spelled["action"], *(spelled[role] for role in spelled if named.get(role))])
@@ -37,35 +116,55 @@ def read_log(source: Source, named: dict[str, str | None], ignored: Sequence[str
         raise BadInput(
             f"{error}. Name them with --action and --outcome, or --impressions and --positives"
         ) from None
-    found = {role: column for role in spelled if (column := table.find(*spelled[role]))}
-    totals = not named.get("outcome") and found.keys() >= {"impressions", "positives"}
-    if not totals and "outcome" not in found:
-        raise BadInput(
-            f"{table.name}: name the columns with --outcome (a row for each impression), or --impressions and "
-            f"--positives (totals); its columns are {', '.join(map(repr, table.header[:40]))}"
-        )
-    unused = ("outcome", "time") if totals else ("impressions", "positives")
-    idle = [f"--{role}" for role in unused if named.get(role)] + (["--ignore"] if totals and ignored else [])
-    if idle:
-        kind = "totals" if totals else "a row for each impression"
-        raise BadInput(f"{table.name} is read as {kind}, where {idle[0]} has no use: leave it out")
-    found = {role: column for role, column in found.items() if role not in unused}
-    skipped = {table.column(name) for name in ignored} | {c for role, c in found.items() if role != "time"}
-    test = ids.name(table, found["test"]) if "test" in found else "''"
-    groups = f"{test}, {ids.name(table, found['action'])}"
-    tests = _tests(table, groups, *(_totals(table, found) if totals else _rows(table, found["outcome"])))
+    return table, {role: column for role in spelled if (column := table.find(*spelled[role]))}
 
-    doubts = dict(_uneven(tests))
-    if not totals:
-        others = [column for column in table.columns if column not in skipped]
-        if tied := [c.name for c in others if _tied(table, groups, c, is_time=c == found.get("time"))]:
-            doubts["not_randomised"] = (
-                f"Not randomised enough to tell: the action depends on {', '.join(map(repr, tied))}, so its "
-                "rate mixes up the action with who got it, or when. If such a column is a result of the action, "
-                "or only describes it, give --ignore COLUMN."
-            )
-    table.unused(found.values())
-    return Log(tests, {role: column.name for role, column in found.items()}, doubts)
+
+def _outcome(table: Table, found: dict[str, Column]) -> tuple[str, str]:
+    """SQL for whether a row is a positive, and for its reward. Without an outcome, any money is a positive."""
+    positive = f"coalesce({cells.outcome(table, found['outcome'])}, false)" if "outcome" in found else None
+    if "value" not in found:
+        return str(positive), f"{positive}::DOUBLE"
+    value = f"coalesce({cells.number(table, found['value'])}, 0)"
+    table.refuse(found["value"], f"{value} NOT BETWEEN 0 AND 1e12", "is not an amount from 0 to a trillion")
+    return f"({positive or 'false'} OR {value} > 0)", value
+
+
+def _keep_probable(table: Table, column: Column) -> None:
+    probability = cells.share(table, column)
+    table.refuse(column, f"{probability} < 1e-9", "is no chance of an action that was taken")
+    [dropped] = table.one(f"DELETE FROM cells WHERE ({probability}) IS NULL")
+    if dropped:
+        table.spelling.notify(f"Rows without a probability, which are left out: {dropped:,}.")
+
+
+def _logged_rows(
+    table: Table, found: dict[str, Column], fields: tuple[str, str, str], has_attributes: bool, seed: int
+) -> LoggedRows:
+    """A log with probabilities may have adapted, so a policy must not learn from a later row before an earlier one."""
+    if table.one("SELECT count(*) FROM cells")[0] > _MAX_ROWS:
+        raise BadInput(
+            f"{table.name} has over {_MAX_ROWS:,} rows: give a random sample, or a stretch of time"
+        )
+    action, positive, reward = fields
+    probability = cells.share(table, found["probability"]) if "probability" in found else None
+    order = f"{times.time_ms(table, found['time'])}, n" if "time" in found else "n"
+    table.db.execute(
+        f"""CREATE TABLE logged AS SELECT n, {action} AS action, {positive} AS positive, {reward} AS reward,
+            {probability or f"count(*) OVER (PARTITION BY {action}) / count(*) OVER ()"} AS probability,
+            row_number() OVER (ORDER BY {order if probability else f"hash(n, {seed})"}) AS place
+        FROM cells"""
+    )
+    columns = "dense_rank() OVER (ORDER BY action) - 1, positive, reward, probability"
+    arrays = table.db.execute(f"SELECT {columns} FROM logged ORDER BY place").fetchnumpy().values()
+    action_ids = [
+        name for (name,) in table.db.execute("SELECT DISTINCT action FROM logged ORDER BY 1").fetchall()
+    ]
+    query = (
+        "SELECT encode(coalesce(attributes, '{}')) FROM logged LEFT JOIN attributes USING (n) ORDER BY place"
+    )
+    attributes = [own for batch in table.batches(query) for (own,) in batch] if has_attributes else None
+    actions, positives, rewards, probabilities = map(np.asarray, arrays)
+    return LoggedRows(action_ids, actions, positives, rewards, probabilities, attributes)
 
 
 def _totals(table: Table, found: dict[str, Column]) -> tuple[str, str]:
@@ -74,10 +173,6 @@ def _totals(table: Table, found: dict[str, Column]) -> tuple[str, str]:
     table.refuse(found["positives"], f"coalesce({won}, -1) < 0", "is missing or below zero")
     table.refuse(found["positives"], f"{won} > {shown}", "is more than the impressions")
     return shown, won
-
-
-def _rows(table: Table, outcome: Column) -> tuple[str, str]:
-    return "1", f"coalesce({cells.outcome(table, outcome)}, false)::INT"
 
 
 def _tests(table: Table, groups: str, shown: str, won: str) -> list[Test]:
@@ -97,52 +192,3 @@ def _tests(table: Table, groups: str, shown: str, won: str) -> list[Test]:
             f"{table.name} has no two actions with impressions, so there is nothing to choose from"
         )
     return [Test(*np.array(counts, np.int64).T) for counts in by_test.values()]
-
-
-def _uneven(tests: list[Test]) -> Iterator[tuple[str, str]]:
-    def uneven(shown: Ints) -> bool:
-        statistic = ((shown - shown.mean()) ** 2).sum() / shown.mean()
-        return bool(shown.max() > 1.5 * shown.min() and chdtrc(len(shown) - 1, statistic) < _BEYOND_CHANCE)
-
-    if (count := sum(uneven(test.impressions) for test in tests)) > 0.1 * len(tests):
-        where = f" in {count:,} tests" if len(tests) > 1 else ""
-        yield (
-            "uneven_split",
-            f"Perhaps not randomised: the actions got very unequal traffic{where}. That is fine if the shares "
-            "were fixed in advance, but not if rules, a model or the results chose them.",
-        )
-
-
-def _tied(table: Table, groups: str, column: Column, *, is_time: bool) -> bool:
-    """Whether the action depends on this column, both beyond chance and strongly."""
-    level = column.sql
-    if table.one(f"SELECT approx_count_distinct({level}) FROM cells")[0] > _MAX_LEVELS:
-        if not is_time and key(column.name).endswith("id"):  # a log sorted by action numbers its rows so too
-            return False
-        value = (
-            times.time_ms_or_null(table, column)
-            if is_time
-            else f"TRY_CAST(replace({level}, ',', '.') AS DOUBLE)"
-        )
-        [edges] = table.one(
-            f"SELECT quantile_disc({value}, [0.2, 0.4, 0.6, 0.8]) FROM cells WHERE isfinite({value})"
-        )
-        level = " + ".join(f"(({value}) > {edge})::INT" for edge in edges or ()) or "0"
-    by_test: dict[str, list[tuple[str, str, int]]] = defaultdict(list)
-    for batch in table.batches(
-        f"SELECT {groups}, coalesce(({level})::VARCHAR, ''), count(*) FROM cells GROUP BY ALL"
-    ):
-        for test, action, name, count in batch:
-            by_test[test].append((action, name, count))
-    statistic, freedom, most = 0.0, 0, 0.0
-    for rows in by_test.values():
-        *labels, counts = zip(*rows, strict=True)
-        actions, levels = (np.unique(names, return_inverse=True)[1] for names in labels)
-        crossed = np.zeros((actions.max() + 1, levels.max() + 1))
-        crossed[actions, levels] = counts
-        own, own_freedom = chi_square(crossed)
-        statistic, freedom = statistic + own, freedom + own_freedom
-        most += crossed.sum() * (min(crossed.shape) - 1)
-    return bool(
-        freedom and chdtrc(freedom, statistic) < _BEYOND_CHANCE and statistic - freedom > _STRONG**2 * most
-    )

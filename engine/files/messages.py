@@ -65,7 +65,7 @@ _READINGS: dict[str, Reading] = {
     "request_id": ids.identifier,
     "customer_id": ids.customer,
     **dict.fromkeys(("action_id", "channel"), ids.name),
-    **dict.fromkeys(("product_id", "channel?", "action_id?"), partial(ids.name, required=False)),
+    **dict.fromkeys(("product_id", "baseline", "channel?", "action_id?"), partial(ids.name, required=False)),
     **dict.fromkeys(("response_id", "request_id?"), partial(ids.identifier, required=False)),
     "outcome": _outcome,
     "until": times.end_of_day_ms,

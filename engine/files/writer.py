@@ -15,7 +15,7 @@ from engine.errors import BadInput
 from engine.files.scratch import Scratch, literal, scratch
 from engine.files.table import FORMULA
 
-ColumnType = Literal["VARCHAR", "BIGINT", "DOUBLE"]
+ColumnType = Literal["VARCHAR", "BIGINT", "DOUBLE", "DATE"]
 FileRows = Sequence[Mapping[str, object] | msgspec.Struct]
 
 _FORMATS = {".csv": "FORMAT csv", ".csv.gz": "FORMAT csv, COMPRESSION gzip", ".parquet": "FORMAT parquet"}

@@ -9,6 +9,7 @@ import msgspec
 
 from engine.clock import Patience, now_ms
 from engine.core.catalogue import Catalogue
+from engine.core.catalogue.drafts import Draft
 from engine.core.deciding.portions import portions
 from engine.core.messages import CheckedRequest, Decision
 from engine.core.messages.requests import checked_requests
@@ -73,10 +74,14 @@ def stream(
     writer: Writer,
     catalogue: Catalogue,
     batches: Iterable[Sequence[bytes]],
-    dry_run: bool,
+    draft: Draft | None,
     timeout_s: float,
 ) -> Iterator[list[Decision]]:
-    """Hand packed requests straight to the outbound owner, and yield each batch's decisions in order."""
+    """Hand packed requests straight to the outbound owner, and yield each batch's decisions in order.
+
+    With a `draft`, it is a dry run.
+    """
+    catalogue = draft.applied(catalogue, now_ms()) if draft else catalogue
     run, sent = os.urandom(9).hex(), 0
     waiting: deque[tuple[bytes, int, bool]] = deque()
     replies: dict[bytes | None, list[bytes]] = {}
@@ -104,12 +109,18 @@ def stream(
 
     with Reader.of(cluster, "replies", from_start=False) as reader:
         for values in batches:
-            requests = checked_requests(values, checked_ms := now_ms())
+            requests = checked_requests(values, checked_ms := max(now_ms(), draft.at_ms if draft else 0))
             for portion in portions(requests, list(map(len, values)), catalogue):
                 part, key = list(values[portion]), f"{run}-{sent}".encode()
                 if part:
-                    place = (run, sent) if dry_run else None
-                    passed = OutboundBatch(part, [checked_ms] * len(part), reply=key, dry_run=place)
+                    place = (run, sent) if draft else None
+                    passed = OutboundBatch(
+                        part,
+                        [checked_ms] * len(part),
+                        reply=key,
+                        dry_run=place,
+                        draft=None if sent else draft,
+                    )
                     writer.send(to_owner(passed))
                     sent += 1
                 replies[key := key if part else os.urandom(9)] = []

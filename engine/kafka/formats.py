@@ -10,8 +10,10 @@ from typing import ClassVar
 import msgspec
 from msgspec import Struct
 
+from engine.core.catalogue.drafts import Draft
 from engine.core.counting.progress import Horizon, Mark, Progress
 from engine.core.counting.unlearned import LooseResponses, Recent, Responses
+from engine.core.evaluation.gains import Gain
 from engine.core.evaluation.lift import Lift
 from engine.core.learning.personal.findings import Summary
 from engine.errors import EngineError
@@ -136,6 +138,13 @@ class Report(Header):
     """How many `Lifts` records, just before this one, hold further channels."""
     recent: Responses = msgspec.field(default_factory=Responses)
     loose: LooseResponses = msgspec.field(default_factory=LooseResponses)
+    gains: dict[str, Gain] = {}
+
+
+class DailyPage(Header, array_like=True):
+    """`daily`. The body is the page of daily sums that the key names."""
+
+    VERSION = 3
 
 
 class Lifts(Header):
@@ -168,6 +177,8 @@ class OutboundBatch(Header, array_like=True):
     dry_run: tuple[str, int] | None = None
     """The run's name, and the batch's place among that run's batches."""
     contacts: bytes = b""
+    draft: Draft | None = None
+    """With a dry run's first batch."""
 
 
 class Reply(Header, array_like=True):

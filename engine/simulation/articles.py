@@ -55,7 +55,9 @@ def sampled_propensities(
     """Draws around a model's propensity, a row for each count of positives, with evidence positives / p."""
     won = np.repeat(positives[:, None], draws, axis=1)
     alpha, beta = 1 + won, 1 + won / propensity - won
-    return policies.scored(np.full_like(won, propensity), alpha, beta, sampler, rng)
+    return policies.draws_of(
+        *policies.around_scores(np.full_like(won, propensity), alpha, beta, sampler), rng
+    )
 
 
 def convergence(

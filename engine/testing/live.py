@@ -71,7 +71,7 @@ class LiveEngine(Client):
         lines = []
         with contextlib.suppress(KafkaException, TimeoutError):
             ends = self.cluster.offsets(self.cluster.partitions(*KINDS), "stable")
-            lines.append(f"lag: {lag_of(self.report(), ends) or 'none'}")
+            lines.append(f"lag: {lag_of(self.progress(), ends) or 'none'}")
             causes = Counter(f"{letter.reason}: {letter.detail}" for letter in self.dead_letters())
             lines.append(f"dead letters: {causes.total()}")
             lines += [f"  {count} x {cause}" for cause, count in causes.most_common(5)]

@@ -174,6 +174,10 @@ def test_scored_draws_follow_the_two_formulas():
         ("shifted", 1, 201, stats.beta(1 + 0.3 * 200, 1 + 0.7 * 200)),
         ("shifted", 0.5, 0.5, stats.uniform()),
     ]:
-        draws = policies.scored(0.3 * ones, alpha * ones, beta * ones, sampler, rng)
+        draws = policies.draws_of(
+            *policies.around_scores(0.3 * ones, alpha * ones, beta * ones, sampler), rng
+        )
         assert stats.kstest(draws, exact.cdf).pvalue > UNLIKELY
-    assert policies.scored(0 * ones, 11 * ones, 191 * ones, "shifted", rng).min() == 0
+    assert (
+        policies.draws_of(*policies.around_scores(0 * ones, 11 * ones, 191 * ones, "shifted"), rng).min() == 0
+    )

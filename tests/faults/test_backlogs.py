@@ -20,9 +20,9 @@ def test_a_backlog_on_one_topic_outlasts_the_memory_and_orphans_nothing(engine_b
         produce(rig, "responses", [seen | {"outcome": "positive"} for seen in events[::3]])
         sent_ms = now_ms()
         rig.wait_for(
-            lambda: (report := rig.client.report()) and report.time_ms > sent_ms + 6_000, "time to pass"
+            lambda: (report := rig.client.progress()) and report.time_ms > sent_ms + 6_000, "time to pass"
         )
-        assert rig.client.report().watermark_ms <= sent_ms
+        assert rig.client.progress().watermark_ms <= sent_ms
         held.commit_transaction(30)
         rig.audit()
         assert sum(belief.orphans for belief in rig.client.beliefs().values()) == 0

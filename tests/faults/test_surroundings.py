@@ -160,7 +160,7 @@ def test_the_lifts_of_any_number_of_channels_are_published(engine_broker):
     }
     with Client(engine_broker, prefix="many-channels") as client:
         TransactionalWriter(client.cluster, "belief").commit(reports.records(Report(1, 2, {}, {}), lifts))
-        assert client.lift() == lifts and client.report().watermark_ms == 2
+        assert client.lift() == lifts and client.progress().watermark_ms == 2
 
 
 def test_a_sync_waits_for_as_long_as_the_backlog_moves(engine_broker):
@@ -180,7 +180,7 @@ def test_a_sync_waits_for_as_long_as_the_backlog_moves(engine_broker):
         counting.start()
         try:
             client.sync(timeout=4)
-            assert client.report().positions["impressions"] == {0: 40}
+            assert client.progress().positions["impressions"] == {0: 40}
         finally:
             done.set()
             counting.join()

@@ -16,12 +16,13 @@ from engine.core.catalogue.predictors import read_predictors
 from engine.core.messages import Action
 from engine.core.messages.requests import checked_requests
 from engine.errors import BadInput
-from engine.files.campaign import OFFER_COLUMNS, Customers
+from engine.files.campaign import Customers
 from engine.files.history.attributes import read_attributes
 from engine.files.history.impressions import join_rows
 from engine.files.history.report import Choices
 from engine.files.history.rows import HistoryFile
 from engine.files.messages import Messages
+from engine.files.offers import OFFER_COLUMNS
 from engine.files.source import Spelling, open_source
 
 COMMANDS = ["campaign", "history", "requests", "impressions"]

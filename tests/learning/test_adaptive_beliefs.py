@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from engine.core.arrays import blank
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.settings import Settings
 from engine.core.counting.entries import ENTRY, UNANSWERED
@@ -34,8 +35,10 @@ class Site:
 
     def show(self, counts, rates, median_ms=0, score=NO_NUMBER, others=UNANSWERED):
         counts = np.broadcast_to(counts, len(self.catalogue.actions))
-        entry = (self.now_ms, self.now_ms + self.window_ms, 0, score, 0, 0, NO_GROUP, others, 0, 1, 0, False)
-        entries = np.array(entry, ENTRY).repeat(counts.sum())
+        times = {"time_ms": self.now_ms, "closes_ms": self.now_ms + self.window_ms}
+        entries = blank(ENTRY, **times, score=score, group=NO_GROUP, standing=others, sign=1).repeat(
+            counts.sum()
+        )
         entries["slot"] = np.arange(len(counts)).repeat(counts)
         self.tally.add([entries], self.catalogue)
         won = entries[self.rng.random(len(entries)) < np.broadcast_to(rates, len(counts)).repeat(counts)]

@@ -33,7 +33,24 @@ impressions = st.lists(
 
 def entry(age_ms, slot, delay_ms, score, sign=1):
     standing = UNANSWERED if delay_ms is None else POSITIVE
-    return (NOW - age_ms, 0, delay_ms or 0, score, slot, 0, 0, standing, 0, sign, age_ms % 5 * 3, False)
+    return (
+        NOW - age_ms,
+        0,
+        delay_ms or 0,
+        score,
+        slot,
+        0,
+        0,
+        standing,
+        0,
+        sign,
+        age_ms % 5 * 3,
+        False,
+        0,
+        0,
+        0,
+        0,
+    )
 
 
 def history_of(*batches):

@@ -7,7 +7,7 @@ import numpy as np
 from recount import example
 
 from engine.core.counting.entries import EXAMPLE
-from engine.core.counting.events import NO_PREDICTORS, Events
+from engine.core.counting.events import GROUP_NAMES, NO_PREDICTORS, Events
 from engine.kafka.formats import ExamplesHeader, unpack
 
 
@@ -19,7 +19,7 @@ def summed(batches, action_ids):
             predictors = {}
             for key in row["predictors"].tolist():
                 predictors |= {} if key == NO_PREDICTORS else json.loads(texts[key])
-            group = ("model", "control", None)[row["group"]]
+            group = GROUP_NAMES[row["group"]]
             outcome = ("positive", "negative", "unanswered")[row["standing"]]
             said = (
                 int(row["position"]) or None,

@@ -10,6 +10,8 @@ from collections import Counter, defaultdict
 import numpy as np
 
 FIELDS = ("impressions", "positives", "negatives", "pending", "late", "early", "orphans")
+GROUPS = ("holdout", "baseline", "model", "control")
+"""In the order in which they win, if the copies of an impression disagree."""
 TWO_DAYS = 2 * 24 * 3600 * 1000
 
 
@@ -71,7 +73,7 @@ def rejoin(decisions, impressions, responses, window_ms, grace_ms, *, control_gr
     offers = defaultdict(list)
     for decision, arrival in decisions:
         chosen = decision["actions"]
-        grouped = control_group or decision["group"] == "control"
+        grouped = control_group or decision["group"] != "model"
         if len(chosen) == 1 and not (grouped or decision.get("attributes") or "score" in chosen[0]):
             continue  # plain
         for position, offer in enumerate(chosen, 1):
@@ -81,7 +83,7 @@ def rejoin(decisions, impressions, responses, window_ms, grace_ms, *, control_gr
             said = (
                 time,
                 position,
-                decision["group"] == "control",
+                GROUPS.index(decision["group"]),
                 *figures,
                 until,
                 decision.get("attributes", {}),
@@ -101,14 +103,14 @@ def rejoin(decisions, impressions, responses, window_ms, grace_ms, *, control_gr
         attributes = {name: value for name, value in sent if name in predictors and value is not None}
         first = min(offers.get(identity, ()), key=lambda said: said[:-1], default=None)
         if first and min(arrival for _, _, arrival in shown) <= first[-2]:
-            _, position, control, score, probability, _, logged = first
-            attributes, group = logged | attributes, "control" if control else "model"
+            _, position, place, score, probability, _, logged = first
+            attributes, group = logged | attributes, GROUPS[place]
         elif attributes:
             position, group, score, probability = None, None, math.inf, math.inf
         else:
             continue
         groups = {message.get("group") for message, _, _ in shown}
-        group = next((name for name in ("model", "control") if name in groups), group)
+        group = next((name for name in GROUPS if name in groups), group)
         outcome, _, _, value = judge(shown, answers.get(identity, []), identity[2], window_ms)
         said = own("position", position), probability, group, own("score", score)
         examples[example(attributes, identity[2], *said, outcome, value)] += 1
@@ -116,7 +118,7 @@ def rejoin(decisions, impressions, responses, window_ms, grace_ms, *, control_gr
 
 
 def example(predictors, action, position, probability, group, score, outcome, value):
-    """Scores and probabilities are kept to seven digits. A number that is absent is infinite."""
+    """Scores and probabilities are kept to seven digits. One that is absent is infinite."""
     probability, score = np.float32([probability, score]).tolist()
     return json.dumps(predictors, sort_keys=True), action, position, probability, group, score, outcome, value
 
@@ -146,11 +148,11 @@ def judge(shown, answers, action_id, window_ms):
         if timed and start - time > max(window, TWO_DAYS):
             mistimed = "early"
         elif time <= start + window:
-            return "positive", None, start + window, value
+            return "positive", None, start + window, 0 if value == math.inf else value
         else:
             mistimed = "late"
     refused = any(message["outcome"].lower() == "negative" for message, _, _ in answers)
-    return "negative" if refused else "unanswered", mistimed, start + window, math.inf
+    return "negative" if refused else "unanswered", mistimed, start + window, 0
 
 
 def counts_of(beliefs):

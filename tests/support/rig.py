@@ -148,7 +148,7 @@ class Rig:
             )
         expected = recount(shown, answers, lambda *_: self.window_ms, float("inf") if short else now_ms())
         assert sum(counts["positives"] for counts in expected.values()) > 0
-        self.wait_for(lambda: self.client.report().watermark_ms, "a watermark")
+        self.wait_for(lambda: self.client.progress().watermark_ms, "a watermark")
         assert counts_of(self.client.beliefs()) == expected, self.logs()
 
     def audit_decisions(self):

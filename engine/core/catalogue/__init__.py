@@ -92,6 +92,8 @@ class Catalogue:
         self.had_predictors = bool(self.predictors)
         self._settings, self._configured = [self.settings], [(0, 0)]
         """All the settings there have been; and since when each, by its place, was in force."""
+        self.periods, self._period_starts = [self.settings.shares], [(0, 0)]
+        """The groups' shares in each stretch of time in which they stood still; and since when each was in force."""
         self._columns: Columns | None = None
 
     def check(self, values: Sequence[bytes], arrivals_ms: Sequence[int]) -> CheckedPuts:
@@ -135,6 +137,9 @@ class Catalogue:
     def configure(self, settings: Settings, arrival_ms: int) -> None:
         self._configured.append((arrival_ms, len(self._settings)))
         self._settings.append(settings)
+        if settings.shares != self.periods[-1]:
+            self._period_starts.append((arrival_ms, len(self.periods)))
+            self.periods.append(settings.shares)
         self.settings, self.predictors = settings, read_predictors(settings.predictors)
         self.had_predictors |= bool(self.predictors)
         self.version += 1
@@ -142,7 +147,7 @@ class Catalogue:
 
     def rewind(self, now_ms: int) -> None:
         """Move the changes that a wild clock dated in the future to now."""
-        for history in (*self._windows, self._configured):
+        for history in (*self._windows, self._configured, self._period_starts):
             history[:] = [(min(since_ms, now_ms), value) for since_ms, value in history]
         self._columns = None
 
@@ -232,6 +237,13 @@ class Catalogue:
             axis=1
         )
         return ends_ms
+
+    def periods_at(self, times_ms: Ints) -> Ints:
+        return _in_force(self._period_starts, times_ms)
+
+    def period_starts_ms(self) -> Ints:
+        """None starts before the first put."""
+        return np.array([max(since_ms, self.first_put_ms(0)) for since_ms, _ in self._period_starts])
 
     def predictors_at(self, arrivals_ms: Ints) -> list[Predictors]:
         places = _in_force(self._configured, arrivals_ms).tolist()

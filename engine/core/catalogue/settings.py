@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from engine.core.catalogue import contact_limits
 from engine.core.catalogue.contact_limits import ContactLimit
+from engine.core.catalogue.groups import Shares
 from engine.core.catalogue.predictors import read_predictors
 from engine.core.messages import Duration, Share
 from engine.core.messages.times import duration_ms, duration_text
@@ -47,6 +48,15 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     attribution_grace: Annotated[
         Duration, Meta(description="How late a response without a request id may come, if longer than grace")
     ] = "14d"
+    holdout_share: Annotated[Share, Meta(description="Share of customers who get no offer")] = 0.0
+    baseline_share: Annotated[
+        Share,
+        Meta(description="Share of customers who get the request's baseline; 1 runs the engine in shadow"),
+    ] = 0.0
+    probability_share: Annotated[
+        float,
+        Meta(ge=0.05, le=1, description="Share of requests with scores or predictors that get a probability"),
+    ] = 0.05
 
     @classmethod
     def first(cls, given: Mapping[str, object]) -> Settings:
@@ -69,6 +79,11 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
             new = msgspec.convert(values, Settings, strict=False)
         except msgspec.ValidationError as error:
             raise BadInput(f"bad setting: {error}") from None
+        if new.shares.model < 0:
+            named = ", ".join(f"{group}_share={share:g}" for group, share in new.shares._asdict().items())
+            raise BadInput(
+                f"bad setting: groups never overlap, so their shares may add up to 1 at most: {named}"
+            )
         return msgspec.structs.replace(
             new,
             grace=duration_text(new.grace_ms),
@@ -78,6 +93,10 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
             total_contact_limit=contact_limits.total(new.total_contact_limit),
             attribution_grace=duration_text(duration_ms(new.attribution_grace, "attribution_grace")),
         )
+
+    @property
+    def shares(self) -> Shares:
+        return Shares(self.control_share, self.holdout_share, self.baseline_share)
 
     @property
     def grace_ms(self) -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from engine.core.arrays import NEVER, Ints, Rows, filled, matches
-from engine.core.counting.entries import ATTRIBUTED, ENTRY, UNPROMPTED
+from engine.core.counting.entries import ATTRIBUTED, ENTRY, LOOSE_SALE, UNPROMPTED, entries_from
 from engine.core.counting.events import (
     BLANK_ROW,
     CREDIT,
@@ -12,6 +12,7 @@ from engine.core.counting.events import (
     LOOSE_NEGATIVE,
     LOOSE_POSITIVE,
     NO_NUMBER,
+    NO_PERIOD,
 )
 from engine.core.counting.timelines import Timelines
 
@@ -71,6 +72,22 @@ class Attribution:
         fits = named & (delay_ms >= 0) & (delay_ms <= impression["window_ms"])
         # A timeline is in the order of time, and then of id.
         np.maximum.at(self.impressions, items[fits], places[fits])
+
+
+def loose_sales(before: Timelines, added: Timelines) -> list[Rows]:
+    """Entries for the new sales without a request id, and for the copies of them that they replace."""
+    replaced = before.at(np.flatnonzero(np.isin(before.events["id"][:, 0], added.events["id"][:, 0])))
+    entries = []
+    for timelines, sign in ((replaced, -1), (added, 1)):
+        events = timelines.events
+        sold = timelines.at(
+            np.flatnonzero((events["kind"] == LOOSE_POSITIVE) & (events["period"] != NO_PERIOD))
+        )
+        same = "time_ms", "value", "period", "group"
+        entries.append(
+            entries_from(sold.events, LOOSE_SALE, same, customer=sold.customers[sold.owner], sign=sign)
+        )
+    return entries
 
 
 def _net_entries(old: Ints, new: Ints) -> Rows:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from engine.core.arrays import Arrays, Ints, Rows, grown
 from engine.core.catalogue import Catalogue
-from engine.core.counting.events import NO_GROUP, POSITIVE
+from engine.core.counting.events import MODEL, NO_GROUP, POSITIVE
 
 BUCKETS = 64
 PERIODS = 64
@@ -69,10 +69,14 @@ class Cohorts:
         """What a reader worked out from a channel's counts. It is dropped when they change."""
 
     def add(self, entries: Rows, catalogue: Catalogue) -> None:
+        if (others := entries["group"] < MODEL).any():
+            entries = entries.compress(~others)
         channels = catalogue.columns.channel.take(entries["slot"])
         self.ungrouped = grown(self.ungrouped, len(catalogue.channels))
         outcomes = entries["standing"] == POSITIVE
-        cells = (entries["group"] * np.uint16(BUCKETS) + (entries["customer"] & (BUCKETS - 1))) * 2 + outcomes
+        cells = (
+            entries["group"].view(np.uint8) * np.uint16(BUCKETS) + (entries["customer"] & (BUCKETS - 1))
+        ) * 2 + outcomes
         times_ms, signs = np.maximum(entries["time_ms"], 0), entries["sign"].astype(np.int64)
         cuts_ms = np.sort([0, *catalogue.configured_ms[-_CUTS:]])
 

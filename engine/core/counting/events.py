@@ -9,16 +9,18 @@ from xxhash import xxh3_64_intdigest
 
 from engine.core.arrays import Hashes, Ints, Rows, blank, cut, paired, stacked
 from engine.core.catalogue import Catalogue
-from engine.core.messages import GROUPS
 
-POSITIVE, NEGATIVE, IMPRESSION, TIMED_IMPRESSION, OFFER, LOOSE_POSITIVE, LOOSE_NEGATIVE = range(7)
+POSITIVE, NEGATIVE, IMPRESSION, TIMED_IMPRESSION, OFFER, LOOSE_POSITIVE, LOOSE_NEGATIVE, NO_OFFER = range(8)
 """The kinds of row. An impression is timed if it has a `time` of its own. A loose response has no request id."""
-CREDIT, CREDIT_AND_NEGATIVE = 7, 8
+CREDIT, CREDIT_AND_NEGATIVE = 8, 9
 """Rows that only the ledger makes: all that loose responses now say of one impression."""
 
-# What is absent is the largest value of its type, so that a minimum prefers what was said.
-MODEL, CONTROL, NO_GROUP = range(len(GROUPS) + 1)
-NO_NUMBER, NO_POSITION, NO_PREDICTORS = np.inf, 2**16 - 1, 2**64 - 1
+# What is absent is the largest value, so that a minimum prefers what was said.
+HOLDOUT, BASELINE, MODEL, CONTROL, NO_GROUP = range(-2, 3)  # format 1 has the last three
+GROUP_NAMES = ("model", "control", None, "holdout", "baseline")
+GROUP_CODES = {GROUP_NAMES[code]: code for code in range(HOLDOUT, NO_GROUP + 1)}
+SHADOW_DIFFERS, SHADOW_AGREES, NO_SHADOW = range(-2, 1)
+NO_NUMBER, NO_POSITION, NO_PERIOD, NO_PREDICTORS = np.inf, 2**16 - 1, 2**32 - 1, 2**64 - 1
 
 ROW = np.dtype(
     [
@@ -31,13 +33,16 @@ ROW = np.dtype(
         ("score", "<f4"),
         ("customer", "<u2"),  # 16 bits of the customer's hash
         ("kind", "u1"),
-        ("group", "u1"),
+        ("group", "i1"),  # of a sale: its customer's
         ("position", "<u2"),
         ("probability", "<f4"),
         ("value", "<f8"),
         ("predictors", "<u8"),  # their fingerprint
         ("person", "<u8"),  # the customer's hash if the action is followed, and otherwise 0
         ("product", "<i8"),  # with `person`: an impression's product, or the one that a loose response names
+        ("period", "<u4"),  # of a sale or a new decision, while groups are compared
+        ("rarity", "u1"),  # of a decision's customer, for counting distinct ones
+        ("shadow", "i1"),
     ]
 )
 BLANK_ROW = blank(
@@ -47,6 +52,7 @@ BLANK_ROW = blank(
     position=NO_POSITION,
     probability=NO_NUMBER,
     value=NO_NUMBER,
+    period=NO_PERIOD,
     predictors=NO_PREDICTORS,
 )
 ID_SEED = 2

@@ -12,9 +12,12 @@ from engine.core.catalogue import Catalogue
 from engine.core.counting import responses
 from engine.core.counting.events import (
     BLANK_ROW,
+    GROUP_CODES,
     ID_SEED,
     IMPRESSION,
     LOOSE_POSITIVE,
+    NO_NUMBER,
+    POSITIVE,
     TIMED_IMPRESSION,
     Events,
     fingerprinted,
@@ -32,6 +35,7 @@ KINDS: tuple[Kind, Kind] = ("impressions", "responses")
 SOURCES = (*KINDS, "offers")
 """The topics that the ledger's events come from."""
 
+_GROUP_CODES = np.array([GROUP_CODES[group] for group in (*GROUPS, None)])
 _CHUNK = 2_500
 """Events decoded at a time: few enough to stay in the processor's cache."""
 
@@ -85,6 +89,8 @@ def _read(kind: Kind, values: Sequence[bytes], arrivals_ms: Ints, catalogue: Cat
     requests = _hashes([message.request_id for message in messages], "request_id", refused)
     if catalogue.columns.followed.any():
         _follow(messages, rows, catalogue, refused)
+    if kind == "responses" and any(catalogue.periods):
+        _group_sales(messages, rows, arrivals_ms, catalogue)
 
     refusals = decoded.refusals + [cause.at(int(items[row])) for row, cause in refused.items()]
     if refused:
@@ -141,6 +147,23 @@ def _follow(messages: Sequence[Any], rows: Rows, catalogue: Catalogue, refused: 
     rows["product"][shown] = catalogue.columns.product[rows["slot"][shown]]
 
 
+def _group_sales(messages: Sequence[Response], rows: Rows, arrivals_ms: Ints, catalogue: Catalogue) -> None:
+    """Give each positive with a value its customer's group, under the shares of its time.
+
+    One from a time without groups gets those of its arrival, since the decision before it may be dated back too.
+    """
+    sold = np.flatnonzero(np.isin(rows["kind"], (POSITIVE, LOOSE_POSITIVE)) & (rows["value"] != NO_NUMBER))
+    then = catalogue.periods_at(np.minimum(rows["time_ms"][sold], arrivals_ms[sold]))
+    has_groups = np.array(list(map(bool, catalogue.periods)))
+    periods = np.where(has_groups[then], then, catalogue.periods_at(arrivals_ms[sold]))
+    sold, periods = sold[has_groups[periods]], periods[has_groups[periods]]
+    rows["period"][sold] = periods
+    rows["group"][sold] = [
+        GROUP_CODES[catalogue.periods[period].group_of(str(messages[row].customer_id))]
+        for row, period in zip(sold.tolist(), periods.tolist(), strict=True)
+    ]
+
+
 def _read_impressions(
     messages: list[Impression],
     events: Events,
@@ -148,7 +171,9 @@ def _read_impressions(
     catalogue: Catalogue,
     refused: dict[int, Refused],
 ) -> None:
-    events.rows["group"] = _codes([message.group for message in messages], GROUPS, "group", refused)
+    events.rows["group"] = _GROUP_CODES[
+        _codes([message.group for message in messages], GROUPS, "group", refused)
+    ]
     _fill(events.rows, "score", [message.score for message in messages])
     _fill(events.rows, "position", [message.position for message in messages])
     if catalogue.had_predictors:

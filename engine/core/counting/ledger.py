@@ -15,9 +15,18 @@ import numpy as np
 from engine.core.arrays import NEVER, Hashes, Ints, Rows, as_bytes, differ, rounded_up, stacked
 from engine.core.catalogue import Catalogue
 from engine.core.counting import fatigue, states, timelines
-from engine.core.counting.attribution import Attribution
-from engine.core.counting.entries import ENTRY, EXAMPLE, count_credits, entries_of, examples_of
-from engine.core.counting.events import CREDIT, LOOSE_POSITIVE, NO_PREDICTORS, OFFER, Events
+from engine.core.counting.attribution import Attribution, loose_sales
+from engine.core.counting.entries import (
+    DECIDED_FOR,
+    ENTRY,
+    EXAMPLE,
+    count_credits,
+    entries_from,
+    entries_of,
+    examples_of,
+    sales_of,
+)
+from engine.core.counting.events import CREDIT, LOOSE_POSITIVE, NO_OFFER, NO_PREDICTORS, OFFER, Events
 from engine.core.store import KEPT, Changes, Store, Writes
 from engine.core.suppression.spells import SPELL
 
@@ -55,21 +64,23 @@ def post(events: Events, store: Store, catalogue: Catalogue, watermark_ms: int =
 
     Only the spells depend on the catalogue, so a store can be rebuilt under any.
     """
-    rows, changes, loose, spells = events.rows, Changes(), np.empty(0, ENTRY), np.empty(0, SPELL)
-    needed_until_ms = 0
-    if len(followed := np.flatnonzero(rows["person"])):
-        own = rows.take(followed)
+    rows, changes, entries = events.rows, Changes(), list[Rows]()
+    spells, examples, repeats, needed_until_ms = np.empty(0, SPELL), np.empty(0, EXAMPLE), 0, 0
+    if len(decided := rows.take(np.flatnonzero(rows["rarity"]))):
+        entries.append(entries_from(decided, DECIDED_FOR, ("time_ms", "period", "customer", "rarity")))
+        rows = rows.compress(rows["kind"] != NO_OFFER)
+    if len(own := rows.take(np.flatnonzero(rows["person"]))):
         before, after, added = timelines.extended(own, store, changes, watermark_ms)
         old, new = Attribution(before), Attribution(after)
         credits, loose = new.changes_since(old)
+        entries += [loose, *loose_sales(before, added)]
         ignored = fatigue.ignored(old, new, catalogue.columns, int(own["arrival_ms"].max()))
         spells, needed_until_ms = stacked([fatigue.taken(added), ignored], SPELL), int(own["forget_ms"].max())
         rows = stacked([rows.compress(rows["kind"] < LOOSE_POSITIVE), credits], rows.dtype)
-    if not len(rows):  # as on most journal partitions, most of the time, while traffic is light
-        return Posting(loose, np.empty(0, EXAMPLE), changes.writes(), 0, needed_until_ms, spells)
-    entries, examples, repeats, until_ms = _join(Events(rows, events.predictors), store, changes)
-    entries = stacked([entries, loose], ENTRY) if len(loose) else entries
-    return Posting(entries, examples, changes.writes(), repeats, max(needed_until_ms, until_ms), spells)
+    if len(rows):  # most journal partitions have none, most of the time, while traffic is light
+        joined, examples, repeats, until_ms = _join(Events(rows, events.predictors), store, changes)
+        entries, needed_until_ms = [*joined, *entries], max(needed_until_ms, until_ms)
+    return Posting(stacked(entries, ENTRY), examples, changes.writes(), repeats, needed_until_ms, spells)
 
 
 def with_predictors(examples: Rows, events: Events, store: Store) -> Events:
@@ -83,7 +94,7 @@ def with_predictors(examples: Rows, events: Events, store: Store) -> Events:
     )
 
 
-def _join(events: Events, store: Store, changes: Changes) -> tuple[Rows, Rows, int, int]:
+def _join(events: Events, store: Store, changes: Changes) -> tuple[list[Rows], Rows, int, int]:
     """Merge the events into their ids' states. Returns the parts of a `Posting`."""
     rows, summary = events.rows, Summary.of(store)
     first, owner = _distinct(rows["id"])
@@ -107,11 +118,15 @@ def _join(events: Events, store: Store, changes: Changes) -> tuple[Rows, Rows, i
     needed_until_ms = max(int(forget_ms.max()), _keep_predictors(events, summary, changes))
 
     posted = stacked([old.take(replaced), changed_states], old.dtype)
+    samples, signs = (
+        samples.take(np.append(replaced, changed)),
+        np.repeat([-1, 1], [len(replaced), len(changed)]),
+    )
+    sales = sales_of(posted, samples, signs)
     count_credits(posted)
-    samples = samples.take(np.concatenate([replaced, changed]))
-    entries = entries_of(posted, samples, np.repeat([-1, 1], [len(replaced), len(changed)]))
+    entries = entries_of(posted, samples, signs)
     repeats = int(np.count_nonzero(rows["kind"] < OFFER) - states.kinds(new).sum() + had.sum())
-    return entries, examples_of(posted, samples, entries), repeats, needed_until_ms
+    return [entries, sales], examples_of(posted, samples, entries), repeats, needed_until_ms
 
 
 def _join_offers(

@@ -1,7 +1,8 @@
 """What the ledger is told of decisions: a row for each offer.
 
-A *plain* decision is left out. It has one offer, no score and no predictors, and was made without a control group,
-so joining it would tell an impression nothing.
+A *plain* decision is left out. It has one offer, no score and no predictors, and was made while there were no groups,
+so joining it would tell an impression nothing. While there are groups, an empty decision has a row too,
+to count its customer.
 """
 
 from collections.abc import Sequence
@@ -10,14 +11,20 @@ import numpy as np
 
 from engine.core.arrays import filled, hashes
 from engine.core.catalogue import Catalogue
+from engine.core.counting import distinct
 from engine.core.counting.events import (
     BLANK_ROW,
-    CONTROL,
+    GROUP_CODES,
     ID_SEED,
-    MODEL,
+    NO_GROUP,
     NO_NUMBER,
+    NO_OFFER,
+    NO_PERIOD,
     NO_PREDICTORS,
+    NO_SHADOW,
     OFFER,
+    SHADOW_AGREES,
+    SHADOW_DIFFERS,
     Events,
     fingerprinted,
     identify,
@@ -25,7 +32,9 @@ from engine.core.counting.events import (
 )
 from engine.core.messages import Decision
 
-_FIELDS = ["time_ms", "arrival_ms", "group", "predictors", "position", "slot", "score", "probability"]
+_FIELDS = ["kind", "time_ms", "arrival_ms", "period"]
+_FIELDS += ["group", "shadow", "predictors", "position", "slot", "score", "probability"]
+_NOTHING = NO_GROUP, NO_SHADOW, NO_PREDICTORS, 1, 0, NO_NUMBER, NO_NUMBER
 _OFFER_BYTES = 200
 
 
@@ -40,9 +49,14 @@ class Offers:
         return len(self._fields)
 
     def add(self, decisions: Sequence[Decision], now_ms: int) -> Offers:
-        slots = self._catalogue.slots
-        for decision in decisions if self._catalogue.settings.control_share else _not_plain(decisions):
+        slots, periods = self._catalogue.slots, self._catalogue.periods
+        period = len(periods) - 1 if periods[-1] else NO_PERIOD
+        for decision in decisions if periods[-1] else _not_plain(decisions):
+            # Of the decisions that are no repeats, only a refusal has a `detail`.
+            counted = NO_PERIOD if decision.repeat or decision.detail else period
             if not (offers := decision.actions):
+                if counted != NO_PERIOD:
+                    self._add(decision, (NO_OFFER, decision.time, now_ms, counted, *_NOTHING))
                 continue
             key = NO_PREDICTORS
             if decision.attributes:
@@ -51,26 +65,39 @@ class Offers:
                 )
                 self._predictors[key] = text
                 self.size_bytes += len(text)
-            self.size_bytes += _OFFER_BYTES * len(offers)
-            shared = decision.time, now_ms, MODEL if decision.group == "model" else CONTROL, key
+            shadow = NO_SHADOW
+            if decision.group == "baseline":
+                shadow = SHADOW_AGREES if decision.shadow == offers[0].action_id else SHADOW_DIFFERS
+            shared = OFFER, decision.time, now_ms, counted, GROUP_CODES[decision.group], shadow, key
             for position, offer in enumerate(offers, 1):
                 score = NO_NUMBER if offer.score is None else offer.score
-                self._fields.append(
-                    (*shared, position, slots[offer.action_id], score, offer.probability or NO_NUMBER)
+                self._add(
+                    decision,
+                    (*shared, position, slots[offer.action_id], score, offer.probability or NO_NUMBER),
                 )
-                self._requests.append(decision.request_id)
-                self._customers.append(decision.customer_id)
         return self
 
     def take(self) -> Events:
         """All that was added since the last call."""
-        events = Events(filled(BLANK_ROW, len(self)), self._predictors)
+        events, customers = (
+            Events(filled(BLANK_ROW, len(self)), self._predictors),
+            hashes(self._customers, ID_SEED),
+        )
         rows = events.rows
-        rows[_FIELDS], rows["kind"] = self._fields, OFFER
-        identify(rows, hashes(self._requests, ID_SEED), hashes(self._customers, ID_SEED), self._catalogue)
+        rows[_FIELDS] = self._fields
+        rows["rarity"] = distinct.rarity(customers[:, 1]) * (
+            (rows["period"] != NO_PERIOD) & (rows["position"] == 1)
+        )
+        identify(rows, hashes(self._requests, ID_SEED), customers, self._catalogue)
         stamp(rows, np.array(rows["arrival_ms"]), self._catalogue)
         self._clear()
         return events
+
+    def _add(self, decision: Decision, fields: tuple[float, ...]) -> None:
+        self._fields.append(fields)
+        self._requests.append(decision.request_id)
+        self._customers.append(decision.customer_id)
+        self.size_bytes += _OFFER_BYTES
 
     def _clear(self) -> None:
         self._fields: list[tuple[float, ...]] = []
@@ -82,9 +109,9 @@ class Offers:
 
 
 def _not_plain(decisions: Sequence[Decision]) -> list[Decision]:
-    """A repeat can be in the control group after that has ended."""
+    """A repeat can be in a group after that has ended."""
     return [
         d
         for d in decisions
-        if len(d.actions) != 1 or d.attributes or d.actions[0].score is not None or d.group == "control"
+        if len(d.actions) != 1 or d.attributes or d.actions[0].score is not None or d.group != "model"
     ]

@@ -17,6 +17,7 @@ from engine.core.counting.events import (
     NEGATIVE,
     NO_GROUP,
     NO_NUMBER,
+    NO_PERIOD,
     NO_POSITION,
     NO_PREDICTORS,
     OFFER,
@@ -33,11 +34,12 @@ DECIDED = np.dtype(
     [
         ("time_ms", "<i8"),
         ("position", "<u2"),
-        ("group", "u1"),
+        ("group", "i1"),
         ("score", "<f4"),
         ("probability", "<f4"),
         ("predictors", "<u8"),
         ("forget_ms", "<i8"),
+        ("shadow", "i1"),
     ]
 )
 """An offer of the id's action. Of several, the least by these fields, in this order, counts whole."""
@@ -49,7 +51,7 @@ _COUNTED = [
     ("window_ms", "<i8"),
     ("positive_ms", "<i8"),
     ("score", "<f4"),
-    ("group", "u1"),
+    ("group", "i1"),
     ("flags", "u1"),
 ]
 _CREDIT = np.dtype([("time_ms", "<i8"), ("value", "<f8"), ("negative", "?")])
@@ -59,6 +61,8 @@ STATE = np.dtype(
         *_COUNTED,
         ("position", "<u2"),
         ("value", "<f8"),
+        ("period", "<u4"),  # of the positive, if it is a sale while groups are compared
+        ("buyer", "i1"),  # the customer's group in that period
         ("predictors", "<u8"),
         ("decided", DECIDED),
         ("credit", _CREDIT),
@@ -69,6 +73,8 @@ UNSEEN = blank(
     **dict.fromkeys(("time_ms", "arrival_ms", "window_ms", "positive_ms"), NEVER),
     flags=NO_NEGATIVE,
     value=NO_NUMBER,
+    period=NO_PERIOD,
+    buyer=NO_GROUP,
     decided=UNDECIDED,
     credit=(NEVER, NO_NUMBER, False),
     **_SAID,
@@ -106,7 +112,9 @@ def merge(states: Rows, rows: Rows, owner: Ints) -> None:
     lower(shown, arrival_ms="arrival_ms", window_ms="window_ms")
     for field, absent in _SAID.items():
         lower(shown[rows[field][shown] != absent], **{field: field})
-    lower(np.flatnonzero(kind == POSITIVE), positive_ms="time_ms", value="value")
+    lower(
+        np.flatnonzero(kind == POSITIVE), positive_ms="time_ms", value="value", period="period", buyer="group"
+    )
     states["flags"][owner[kind == NEGATIVE]] &= ~NO_NEGATIVE
     states["flags"][owner[kind == TIMED_IMPRESSION]] |= TIMED
 

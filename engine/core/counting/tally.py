@@ -7,16 +7,27 @@ import numpy as np
 from engine.core.arrays import Arrays, Ints, Rows, grown, packed, stacked, unpacked
 from engine.core.catalogue import Catalogue
 from engine.core.counting.cohorts import Cohorts
-from engine.core.counting.entries import ATTRIBUTED, EARLY, LATE, ORPHAN, UNANSWERED, UNPROMPTED
+from engine.core.counting.daily import Daily
+from engine.core.counting.entries import (
+    ATTRIBUTED,
+    DECIDED_FOR,
+    EARLY,
+    LATE,
+    ORPHAN,
+    SALE,
+    UNANSWERED,
+    UNPROMPTED,
+)
 from engine.core.counting.events import NEGATIVE, POSITIVE
 from engine.core.counting.history import History
 from engine.core.counting.loud_customers import LoudCustomers
 from engine.core.counting.pending import Pending
+from engine.core.counting.sales import Sales
 from engine.core.counting.unlearned import LooseResponses, Responses
 
 _STANDINGS = 4
 _LATE, _PEAK, _EARLY = range(_STANDINGS, _STANDINGS + 3)
-_COLUMNS = UNPROMPTED + 1
+_COLUMNS = DECIDED_FOR + 1
 """Each standing is its own column."""
 
 
@@ -42,6 +53,8 @@ class Tally:
         self._loud = LoudCustomers()
         self.history = History()
         self.cohorts = Cohorts()
+        self.daily = Daily()
+        self.sales = Sales()
 
     @property
     def now_ms(self) -> int:
@@ -67,6 +80,10 @@ class Tally:
             if len(shown):
                 self.history.add(self._loud.without(shown, catalogue), catalogue, self.now_ms)
                 self.cohorts.add(shown, catalogue)
+                self.daily.count(shown)
+                self.sales.add_shadows(shown)
+            if len(compared := entries.compress(entries["standing"] >= SALE)):
+                self.sales.add(compared, catalogue)
 
     def advance(self, now_ms: int) -> None:
         self._pending.close(now_ms)
@@ -102,10 +119,12 @@ class Tally:
                 {key[len(name) + 1 :]: own for key, own in arrays.items() if key.startswith(f"{name}.")}
             )
 
-    def _parts(self) -> dict[str, Pending | History | Cohorts | LoudCustomers]:
+    def _parts(self) -> dict[str, Pending | History | Cohorts | LoudCustomers | Daily | Sales]:
         return {
             "pending": self._pending,
             "history": self.history,
             "cohorts": self.cohorts,
             "loud": self._loud,
+            "daily": self.daily,
+            "sales": self.sales,
         }

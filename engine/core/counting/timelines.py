@@ -21,6 +21,8 @@ EVENT = np.dtype(
         ("value", "<f8"),
         ("slot", "<u4"),
         ("kind", "u1"),
+        ("period", "<u4"),
+        ("group", "i1"),
     ]
 )
 """The fields of a row that a timeline keeps. The layout is part of the stored format."""

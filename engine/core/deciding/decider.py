@@ -2,26 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import islice, repeat
 
 import numpy as np
 
-from engine.core.arrays import Mask
 from engine.core.catalogue import Catalogue
-from engine.core.deciding.arbitration import Arbitration
-from engine.core.deciding.rules import Screening, channel_rules, in_control
+from engine.core.deciding.channel import ChannelDecider
 from engine.core.deciding.snapshot import Snapshot
+from engine.core.learning.newcomers import guesses
 from engine.core.learning.personal.model import Model
-from engine.core.messages import GROUPS, Belief, CheckedRequest, Decision, Offer, ReachCap, limits
+from engine.core.messages import Belief, CheckedRequest, Decision, Group, Offer, ReachCap, limits
 from engine.core.suppression import Suppressions
 
-_CHUNK_CELLS = 1 << 20
-"""Requests x actions in one step, which bounds memory whatever the batch."""
-_CHUNK_ROWS = 4_096
 _IGNORED_NAMES = 5
-_AHEAD = 512
-"""Offers drawn for later calls: enough to spread numpy's fixed cost, too few to cause a pause."""
 
 
 class Decider:
@@ -38,7 +31,7 @@ class Decider:
         self._updated: set[str] = set()
         self.ignored: list[str] = []
         """Some attributes of a recent request, of which none was a predictor."""
-        self._channels: dict[str, _Channel] = {}
+        self._channels: dict[str, ChannelDecider] = {}
         self._version = catalogue.version
 
     def update(self, beliefs: Iterable[Belief], caps: Iterable[ReachCap]) -> None:
@@ -63,40 +56,44 @@ class Decider:
         """One decision for each request, in order. `spent` names the actions that are out of budget."""
         if self._updated or self._version != self.catalogue.version:
             self._refresh()
-        channels, control_share = self._channels, self.catalogue.settings.control_share
+        channels, shares = self._channels, self.catalogue.periods[-1]
+        group_of = shares.group_of if shares else None
         decisions: list[Decision] = []
-        waiting: dict[tuple[_Channel, bool, bool | None, bool], list[int]] = defaultdict(list)
+        waiting: dict[tuple[ChannelDecider, Group, bool | None, bool], list[int]] = defaultdict(list)
         predictors = self.catalogue.predictors or None
         suppressions, version = self.suppressions, self.catalogue.puts
         concerned = suppressions.may_concern([r.customer_id for r in requests]) if suppressions else None
         for request, may_be_suppressed in zip(requests, concerned or repeat(False), strict=False):
             attributes = None if predictors is None else predictors.of(request.attributes)
-            control = control_share > 0 and in_control(request.customer_id, control_share)
+            group = group_of(request.customer_id) if group_of else "model"
             channel = channels.get(request.channel) or self._channel(request.channel)
             reason = detail = excluded = None
             offers: list[Offer]
             if channel is None or (request.expires_at is not None and request.expires_at < now_ms):
                 offers, (reason, detail, excluded) = [], _turned_away(request, now_ms)
+            elif group == "holdout":
+                offers, reason, excluded = [], "holdout", {} if request.explain else None
             elif (
                 not (personal := attributes is not None and channel.snapshot.personal is not None)
                 and channel.same_for_all
+                and group != "baseline"
                 and request.candidates is None
                 and not (request.scores or request.explain or spent or may_be_suppressed)
             ):
-                ahead = channel.drawn_ahead[control][request.limit]
+                ahead = channel.drawn_ahead[group][request.limit]
                 if not ahead.ready:
-                    channel.draw_ahead(ahead, request.limit or 1, control, len(requests) - len(decisions))
+                    channel.draw_ahead(ahead, request.limit or 1, group, len(requests) - len(decisions))
                 offers = ahead.ready.pop()
             else:
                 offers = []
-                waiting[channel, control, request.explain, personal].append(len(decisions))
+                waiting[channel, group, request.explain, personal].append(len(decisions))
             decisions.append(
                 Decision(
                     request.request_id,
                     request.customer_id,
                     request.channel,
                     request.time,
-                    "control" if control else "model",
+                    group,
                     False,
                     offers,
                     reason,
@@ -119,6 +116,13 @@ class Decider:
             self.ignored = [name[: limits.ID_LENGTH] for name in islice(sent, _IGNORED_NAMES)]
         return decisions
 
+    def under(self, catalogue: Catalogue) -> Decider:
+        """Another decider, with a draft of the catalogue, that knows what this one knows now."""
+        other = Decider(catalogue, self._rng.spawn(1)[0], self.suppressions)
+        other.update([*self._beliefs.values(), *guesses(catalogue, self._beliefs)], self._caps.values())
+        other.use(self._models)
+        return other
+
     def snapshot(self, channel: str) -> Snapshot:
         """Of a channel that the last call of `decide` decided for."""
         return self._channels[channel].snapshot
@@ -137,73 +141,15 @@ class Decider:
         for name in by_channel.keys() & self._channels.keys():
             snapshot = self._channels[name].snapshot
             if snapshot.learn(by_channel[name], self._beliefs, self._caps):
-                self._channels[name] = _Channel(snapshot)
+                self._channels[name] = ChannelDecider(snapshot)
 
-    def _channel(self, name: str) -> _Channel | None:
+    def _channel(self, name: str) -> ChannelDecider | None:
         if name not in self.catalogue.channels:
             return None
         snapshot = Snapshot(self.catalogue, name, self._rng)
         snapshot.learn(snapshot.names, self._beliefs, self._caps)
         snapshot.use(self._models.get(self.catalogue.channels[name].number))
-        return self._channels.setdefault(name, _Channel(snapshot))
-
-
-@dataclass(slots=True)
-class _DrawnAhead:
-    """Offers for requests that no rule tells apart. Each is used once."""
-
-    ready: list[list[Offer]] = field(default_factory=list)
-    drawn: int = 0
-
-
-class _Channel:
-    """Decides for one channel, until its beliefs change."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, self._rules = snapshot, channel_rules(snapshot)
-        self.same_for_all = bool(snapshot.names) and not (self._rules or snapshot.any_minimum)
-        self.chunk_rows = min(_CHUNK_ROWS, 1 + _CHUNK_CELLS // (1 + len(snapshot.names)))
-        self.drawn_ahead = [defaultdict[int | None, _DrawnAhead](_DrawnAhead) for _ in GROUPS]
-        """By group and `limit`."""
-
-    def fill(
-        self,
-        requests: list[CheckedRequest],
-        decisions: list[Decision],
-        spent: Collection[str],
-        suppressed: Mask | None,
-        personal: bool,
-    ) -> None:
-        """Complete the decisions of requests that agree in their group, in `explain`, and in being `personal`."""
-        control, explain = decisions[0].group == "control", bool(requests[0].explain)
-        screening = Screening(self.snapshot, self._rules, requests, spent, suppressed)
-        if self.snapshot.names:
-            predictors = [decision.attributes or {} for decision in decisions] if personal else ()
-            arbitration = Arbitration(self.snapshot, requests, screening, predictors)
-            offers = arbitration.offers(winners := arbitration.winners(control=control, explain=explain))
-            if explain:
-                arbitration.explain(winners, offers)
-            for row, offer in zip(winners.rows.tolist(), offers, strict=True):
-                decisions[row].actions.append(offer)
-        if empty := [row for row, decision in enumerate(decisions) if not decision.actions]:
-            for row, reason in zip(empty, screening.reasons(np.array(empty)), strict=True):
-                decisions[row].reason, decisions[row].attributes = reason, None
-        if explain:
-            for row, decision in enumerate(decisions):
-                decision.excluded = screening.excluded(row)
-                if names := [name for name, code in decision.excluded.items() if code == "ineligible"]:
-                    decision.failed = self.snapshot.failures(requests[row].attributes or {}, names)
-
-    def draw_ahead(self, ahead: _DrawnAhead, limit: int, control: bool, wanted: int) -> None:
-        """Draw in step with the demand seen since the beliefs changed, so that little is wasted."""
-        each = min(limit, len(self.snapshot.best_needed))
-        fewest, most = sorted((wanted, _AHEAD // each))
-        count = min(max(fewest, 4 * ahead.drawn, 1), most, self.chunk_rows)
-        requests = [CheckedRequest("", "", "", time=0, limit=limit)] * count
-        arbitration = Arbitration(self.snapshot, requests, Screening(self.snapshot, {}, requests))
-        offers = arbitration.offers(arbitration.winners(control=control, explain=False))
-        ahead.ready = np.fromiter(offers, object, len(offers)).reshape(-1, each).tolist()
-        ahead.drawn += count
+        return self._channels.setdefault(name, ChannelDecider(snapshot))
 
 
 def _turned_away(request: CheckedRequest, now_ms: int) -> tuple[str, str, dict[str, str] | None]:

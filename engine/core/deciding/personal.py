@@ -54,10 +54,10 @@ class PersonalSampler:
         effects, slopes = levelled_off(sums[:, : len(self.columns)], self._ceilings)
         effects += self._offsets
         variances = sums[:, len(self.columns) :] * slopes * slopes
-        log_odds = self._rng.standard_normal(effects.shape, np.float32)
-        log_odds *= np.sqrt(variances + self._variances + self._doubts * effects * effects)
-        log_odds += np.sqrt(variances) * (_OPTIMISM / _WIDTH) + effects + self._centres
-        return PersonalDraws(self, cells, effects, expit(log_odds))
+        deviations = np.sqrt(variances + self._variances + self._doubts * effects * effects)
+        means = np.sqrt(variances) * (_OPTIMISM / _WIDTH) + effects + self._centres
+        draws = expit(means + deviations * self._rng.standard_normal(effects.shape, np.float32))
+        return PersonalDraws(self, cells, effects, draws, (means, deviations))
 
 
 class PersonalDraws(NamedTuple):
@@ -67,6 +67,8 @@ class PersonalDraws(NamedTuple):
     cells: Ints
     effects: Singles
     values: Singles
+    log_odds: tuple[Singles, Singles]
+    """The means and the deviations that the values were drawn with."""
 
     def propensities(self, rows: Ints, columns: Ints) -> Floats:
         propensities: Floats = expit(self.sampler.log_odds[columns] + self.effects[rows, columns])

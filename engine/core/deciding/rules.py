@@ -4,13 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import chain, repeat
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from engine.core.arrays import NEVER, Ints, Mask, hashes
 from engine.core.deciding.snapshot import Snapshot
 from engine.core.messages import CheckedRequest
 
-_AUDIENCE_SEED, _CONTROL_SEED = 4, 5
+_AUDIENCE_SEED = 4
 _ODD = np.uint64(1)
 
 
@@ -84,11 +83,6 @@ class Screening:
             excluded.update(zip(map(snapshot.names.__getitem__, columns), repeat(code)))
             before = left[row]
         return excluded
-
-
-def in_control(customer_id: str, share: float) -> bool:
-    """A stable choice of customers, the same on every channel. A larger share only adds to it."""
-    return xxh3_64_intdigest(customer_id.encode(), _CONTROL_SEED) < share * 2.0**64
 
 
 def cells(snapshot: Snapshot, names_by_row: Sequence[Collection[str]]) -> tuple[Ints, Ints]:

@@ -10,6 +10,7 @@ from engine.core.arrays import NEVER, Floats, Ints
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.conditions import failure
 from engine.core.catalogue.products import product_of
+from engine.core.deciding.chances import SharedChances
 from engine.core.deciding.eligibility import Eligibility
 from engine.core.deciding.personal import PersonalSampler
 from engine.core.deciding.sampling import ThompsonSampler
@@ -51,6 +52,7 @@ class Snapshot:
         """How many of the best actions are sure to hold one product, two products, and so on."""
         self.hashes = catalogue.columns.hash[active, 0] if self._outbound else np.empty(0, np.uint64)
         self.any_minimum = bool(self.min_propensity.any())
+        self.any_worthless = not self.worth.all()
         self.policy = POLICIES[self.settings.policy]
 
         self._learned = np.ones((5, len(actions)))
@@ -62,6 +64,10 @@ class Snapshot:
     @cached_property
     def scopes(self) -> Scopes:
         return Scopes(self.catalogue, self._active.tolist())
+
+    @cached_property
+    def chances(self) -> SharedChances:
+        return SharedChances(self.alpha, self.beta, self.worth, self.min_propensity)
 
     def failures(self, attributes: Mapping[str, object], names: Iterable[str]) -> dict[str, str]:
         """For each of these actions, the first condition that a customer fails, with the values that it saw."""
@@ -104,6 +110,7 @@ class Snapshot:
             )
             self._learned[:, columns] = np.array(list(learned)).T
             self.sampler.changed(columns)
+            vars(self).pop("chances", None)
             if self.personal:
                 self.personal.learn(self.alpha, self.beta, self.propensity)
         return bool(known)

@@ -2,8 +2,8 @@
 
 Groups are compared within each period and pooled with Mantel-Haenszel weights, m c / (m + c) for m model and
 c control impressions, so a period without a control group weighs nothing. The interval is a jackknife over
-buckets of customers, on the log of the ratio. An impression that is still pending counts as no positive in
-both groups alike.
+buckets of customers, on the log of the ratio, and holds however often one looks. An impression that is still pending
+counts as no positive in both groups alike.
 """
 
 from typing import Literal
@@ -11,11 +11,12 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
-from scipy.special import stdtrit
+from scipy.special import ndtr, stdtrit
 
 from engine.core.arrays import Floats, Ints, grown
 from engine.core.catalogue import Catalogue
 from engine.core.counting.cohorts import BUCKETS, Cohorts, Periods
+from engine.core.evaluation import any_time
 
 Verdict = Literal["better", "worse", "unclear", "too_early", "no_control", "no_group", "no_impressions"]
 
@@ -89,7 +90,8 @@ def _lift(channel: str, counts: Ints, ungrouped: int) -> Lift:
 
     sizes, by_bucket = shown.sum(axis=(0, 2)), shown.sum(axis=0).astype(np.float64)
     buckets = float((by_bucket.sum(axis=1) ** 2 / (by_bucket**2).sum(axis=1)).min())
-    if won.sum() / sizes.sum() * sizes.min() < _MIN_POSITIVES or buckets < _MIN_BUCKETS:
+    expected = float(won.sum() / sizes.sum() * sizes.min())
+    if expected < _MIN_POSITIVES or buckets < _MIN_BUCKETS:
         return said("too_early")
 
     # A group without positives is given half of one, which keeps the ratio finite.
@@ -98,7 +100,10 @@ def _lift(channel: str, counts: Ints, ungrouped: int) -> Lift:
     without = np.log(np.maximum(_rates(all_shown - shown, all_won - won), least[:, None]))
     clustered = (BUCKETS - 1) * np.var(without[0] - without[1])
     independent = ((1 - rates) / (rates * sizes)).sum()
-    margin = np.exp(stdtrit(buckets - 1, 0.975) * np.sqrt(max(clustered, independent)))
+    deviations = stdtrit(
+        buckets - 1, float(ndtr(any_time.deviations(expected)))
+    )  # the variance is only an estimate
+    margin = np.exp(deviations * np.sqrt(max(clustered, independent)))
     ratio = rates[0] / rates[1]
     lift, low, high = float(ratio - 1), float(ratio / margin - 1), float(ratio * margin - 1)
     return replace(

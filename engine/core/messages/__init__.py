@@ -4,7 +4,7 @@ Incoming messages allow every spelling that users may send; outgoing ones have t
 """
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct, field
 
@@ -20,7 +20,8 @@ def _one_of(*words: str) -> Meta:
 DIRECTIONS = ("inbound", "outbound")
 STATUSES = ("active", "paused", "retired")
 OUTCOMES = ("positive", "negative")
-GROUPS = ("model", "control")
+Group = Literal["model", "control", "holdout", "baseline"]
+GROUPS: tuple[Group, ...] = get_args(Group)
 OPERATORS = (
     "=",
     "!=",
@@ -164,6 +165,7 @@ class Request(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     attributes: Attributes | None = None
     explain: bool | None = None
     metadata: Any = None
+    baseline: Id | None = None
 
 
 # Once checked, ids are text and times are milliseconds. Users get the same objects, so no class changes.
@@ -191,6 +193,7 @@ if TYPE_CHECKING:
         time: int = 0
         expires_at: int | None = None
         candidates: list[str] | None = None  # type: ignore[assignment]
+        baseline: str | None = None
 
 else:
     CheckedAction, CheckedProduct, CheckedRequest = Action, Product, Request
@@ -223,7 +226,7 @@ class Decision(Struct, omit_defaults=True, gc=False):
     customer_id: str
     channel: str
     time: int
-    group: Literal["model", "control"]
+    group: Group
     repeat: bool
     actions: list[Offer]
     reason: str | None = None
@@ -233,6 +236,7 @@ class Decision(Struct, omit_defaults=True, gc=False):
     attributes: dict[str, Attribute] | None = None
     catalogue_version: int | None = None
     failed: dict[str, str] | None = None
+    shadow: str | None = None
 
     def reasons(self) -> str:
         """What `explain` found, in words."""

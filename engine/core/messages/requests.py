@@ -102,6 +102,8 @@ def _normalise(request: Request, arrival_ms: int) -> None:
         request.expires_at = instant_ms(request.expires_at, arrival_ms, "expires_at")
     if request.candidates and int in map(type, request.candidates):
         request.candidates = [codec.id_text(name, "candidates") for name in request.candidates]
+    if type(request.baseline) is int:
+        request.baseline = codec.id_text(request.baseline, "baseline")
     if request.metadata is not None:
         codec.check_nesting(request.metadata)
 

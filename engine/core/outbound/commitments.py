@@ -5,7 +5,7 @@ from operator import attrgetter
 from engine.core.arrays import Rows
 from engine.core.deciding.decider import Decider
 from engine.core.deciding.portions import by_route, picked
-from engine.core.messages import CheckedRequest, Decision, Offer
+from engine.core.messages import GROUPS, CheckedRequest, Decision, Offer
 from engine.core.messages.requests import oversized
 from engine.core.outbound import records
 from engine.core.outbound.budgets import Budgets
@@ -113,7 +113,7 @@ class _Memory:
             self._contacts.add(item)
         commitment = Commitment(
             self._until_ms,
-            decision.group == "control",
+            decision.group,
             offers,
             decision.reason,
             decision.excluded,
@@ -121,6 +121,7 @@ class _Memory:
             decision.catalogue_version,
             decision.failed,
             None if decision.excluded is None else [offer.because for offer in decision.actions],
+            decision.shadow,
         )
         self._new[decision.channel][self._keys[item]] = packed = pack(commitment)
         if self._until_ms > self._now_ms:
@@ -156,7 +157,7 @@ class _Memory:
             decision = drafts[item]
             if (
                 contacts.are_limited
-                and decision.reason not in ("expired", "suppressed")
+                and decision.reason not in ("expired", "suppressed", "holdout", "no_baseline")
                 and contacts.at_limit(item)
             ):
                 self._withhold(decision)
@@ -168,6 +169,7 @@ class _Memory:
 
     def _withhold(self, decision: Decision) -> None:
         decision.actions, decision.reason, decision.attributes = [], "contact_limit", None
+        decision.shadow = None
         if decision.excluded is not None:
             for name in self._decider.snapshot(decision.channel).names:
                 decision.excluded.setdefault(name, "contact_limit")
@@ -200,7 +202,7 @@ class _Memory:
             customer_id=request.customer_id,
             channel=request.channel,
             time=request.time,
-            group="control" if first.control else "model",
+            group=GROUPS[first.group] if isinstance(first.group, bool) else first.group,
             repeat=True,
             actions=offers,
             reason=first.reason,
@@ -210,4 +212,5 @@ class _Memory:
             attributes=self._catalogue.predictors.of(request.attributes) if offers else None,
             catalogue_version=first.catalogue_version,
             failed=first.failed if request.explain else None,
+            shadow=first.shadow,
         )

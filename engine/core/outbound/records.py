@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from engine.core.arrays import Hashes, as_bytes, hashes, paired
-from engine.core.messages import Because, Budget, CheckedRequest
+from engine.core.messages import Because, Budget, CheckedRequest, Group
 from engine.core.messages.times import duration_ms
 from engine.core.store import Store, key_order
 
@@ -22,7 +22,8 @@ class Commitment(Struct, array_like=True, omit_defaults=True, gc=False):
     """An outbound decision, kept for its repeats."""
 
     until_ms: int
-    control: bool
+    group: Group | bool
+    """In format 1, whether it was control."""
     offers: list[tuple[int, float, float, float, float | None]]
     """Slot, propensity, sampled propensity, priority and score."""
     reason: str | None
@@ -31,6 +32,7 @@ class Commitment(Struct, array_like=True, omit_defaults=True, gc=False):
     catalogue_version: int | None = None
     failed: dict[str, str] | None = None
     because: list[list[Because] | None] | None = None
+    shadow: str | None = None
 
 
 class Use(Struct, array_like=True):

@@ -8,6 +8,8 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from engine.core.evaluation.gains import Gain
+from engine.core.evaluation.report import ReportRow
 from engine.core.messages import Action, Belief, Decision, Impression, Product, Request, Response, Suppression
 from engine.web.http import limits
 from engine.web.http.guard import OPEN_PATHS
@@ -32,6 +34,10 @@ class Listing(Struct, forbid_unknown_fields=True):
     include_retired: Annotated[bool, Meta(description="Retired actions too.")] = False
 
 
+class ReportQuery(Struct, forbid_unknown_fields=True):
+    by: Annotated[str, Meta(description="Any of day, action, product, channel and group.")] = "day,action"
+
+
 class _Operation(NamedTuple):
     name: str
     method: str
@@ -40,6 +46,7 @@ class _Operation(NamedTuple):
     gives: Any
     takes: Any = None
     example: dict[str, str] | None = None
+    query: type[Struct] | None = Listing
 
 
 _WHO = {"request_id": "r1", "customer_id": "c1"}
@@ -96,6 +103,17 @@ _OPERATIONS = [
         _SHOWN | {"outcome": "positive"},
     ),
     _Operation("listBeliefs", "get", "/v1/beliefs", "What has been learned of each action.", list[Belief]),
+    _Operation(
+        "report",
+        "get",
+        "/v1/report",
+        "Exact impressions, positives and value.",
+        list[ReportRow],
+        query=ReportQuery,
+    ),
+    _Operation(
+        "gains", "get", "/v1/gains", "What the model earns over each group.", dict[str, Gain], query=None
+    ),
     _Operation("health", "get", "/healthz", "Whether the worker is alive.", dict[str, bool]),
     _Operation("readiness", "get", "/readyz", "Whether all its roles are at work.", Readiness),
 ]
@@ -115,7 +133,7 @@ def document() -> dict[str, Any]:
         return {str(s): {"description": text, "content": content(Error)} for s, text in reasons.items()}
 
     paths: dict[str, Any] = {}
-    for name, method, path, summary, gives, takes, example in _OPERATIONS:
+    for name, method, path, summary, gives, takes, example, query in _OPERATIONS:
         responses = {"200": {"description": "Done.", "content": content(gives)}} | errors(403)
         operation: dict[str, Any] = {"operationId": name, "summary": summary, "responses": responses}
         if path in OPEN_PATHS:
@@ -126,9 +144,9 @@ def document() -> dict[str, Any]:
             operation["requestBody"] = {"required": True, "content": body}
             responses |= errors(400, 401, 408, 409, 413, 415, 422, 429, 503)
         else:
-            fields = msgspec.json.schema(Listing)["$defs"]["Listing"]["properties"]
+            fields = msgspec.json.schema(query)["$defs"][query.__name__]["properties"] if query else {}
             operation["parameters"] = [{"name": n, "in": "query", "schema": s} for n, s in fields.items()]
-            responses |= errors(401, 422)
+            responses |= errors(401, 422, 429, 503)
         if gives is Readiness:
             responses["503"] = {"description": "Not ready.", "content": content(gives)}
         paths.setdefault(path, {})[method] = operation

@@ -11,7 +11,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from engine.client import Client
 from engine.core.catalogue.products import product_of
 from engine.core.counting.intake import Kind
-from engine.core.messages import CheckedAction
+from engine.core.evaluation.report import dimensions
+from engine.core.messages import CheckedAction, codec
+from engine.errors import BadInput
 from engine.runtime import metrics
 from engine.runtime.batcher import shared
 from engine.runtime.connection import blocking
@@ -19,7 +21,7 @@ from engine.web.api import openapi
 from engine.web.api.openapi import Accepted, Readiness
 from engine.web.api.service import DecisionService
 from engine.web.http.bodies import query_of, read_body
-from engine.web.http.problems import answer, json_answer
+from engine.web.http.problems import Problem, answer, json_answer
 from engine.web.http.router import Routes
 
 
@@ -38,6 +40,8 @@ class Api:
             "/v1/products": {"GET": self._products, "POST": partial(self._change, Client.put_products)},
             "/v1/suppressions": {"POST": partial(self._change, Client.suppress)},
             "/v1/beliefs": {"GET": self._beliefs},
+            "/v1/report": {"GET": self._report},
+            "/v1/gains": {"GET": self._gains},
             "/openapi.json": {"GET": self._openapi},
             "/healthz": {"GET": self._health},
             "/readyz": {"GET": self._readiness},
@@ -82,6 +86,16 @@ class Api:
         names = [action.action_id for action in await self._listed(request)]
         beliefs = self._service.view.current_beliefs()
         return answer([beliefs[name] for name in names if name in beliefs])
+
+    async def _report(self, request: web.BaseRequest) -> web.Response:
+        try:
+            by = dimensions(query_of(request, openapi.ReportQuery).by)
+        except BadInput as error:
+            raise Problem("invalid", str(error)) from None
+        return json_answer(await self._service.read(lambda client: codec.encode(client.report(by))))
+
+    async def _gains(self, _: web.BaseRequest) -> web.Response:
+        return answer(await self._service.read(Client.gains))
 
     async def _listed(self, request: web.BaseRequest) -> list[CheckedAction]:
         query = query_of(request, openapi.Listing)

@@ -45,6 +45,7 @@ class DecisionService:
         self._deciding, self._waiting = Capacity("being decided"), Capacity("waiting for Kafka")
         self._answering = Capacity("asking for large answers", limits.CONNECTIONS, limits.ANSWERS_BYTES)
         self._changing = ThreadPoolExecutor(1)  # in order, even after a caller has given up
+        self._reading = ThreadPoolExecutor(1)
 
     async def decide(self, body: Body) -> list[bytes]:
         """Each request's decision, as JSON."""
@@ -83,6 +84,11 @@ class DecisionService:
             await asyncio.wrap_future(self._changing.submit(lambda: change(self.client)))
             await self.view.caught_up()
 
+    async def read[T](self, reading: Callable[[Client], T]) -> T:
+        """One at a time, and apart from changes, so that a long report never delays an opt-out."""
+        async with self.through_kafka():
+            return await asyncio.wrap_future(self._reading.submit(lambda: reading(self._reader)))
+
     @asynccontextmanager
     async def through_kafka(self, size: int = 0) -> AsyncIterator[None]:
         if not self.view.broker_up:
@@ -94,6 +100,10 @@ class DecisionService:
     @cached_property
     def client(self) -> Client:
         """For other threads only: it blocks."""
+        return self.connect()
+
+    @cached_property
+    def _reader(self) -> Client:
         return self.connect()
 
     async def _decide_each(self, batch: RequestBatch, size: int) -> list[bytes]:

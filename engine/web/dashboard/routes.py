@@ -11,6 +11,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from engine.clock import now_ms
+from engine.core.catalogue.drafts import Draft
 from engine.core.messages import ActionChange, Decision, codec
 from engine.core.messages.refusals import BadItem
 from engine.runtime.connection import blocking
@@ -121,7 +122,7 @@ class Dashboard:
                 return answer(await blocking(self._rehearse, msgspec.json.encode(asked)))
 
     def _rehearse(self, value: bytes) -> Decision:
-        [[decision]] = self._service.client.stream_decisions([[value]], dry_run=True)
+        [[decision]] = self._service.client.stream_decisions([[value]], dry_run=Draft())
         return decision
 
 

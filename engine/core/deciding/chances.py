@@ -1,0 +1,145 @@
+"""The chance that a request's first offer had of coming first, when the highest priority wins.
+
+Let F be the chance that an action's priority is at most x, or that its draw fails `min_propensity`. The winner's chance
+is the integral, over x, of its own dF times the product of the other allowed actions' F. Between two points of a grid,
+the product of all F grows by the chance that the best priority lies there, and the winner is given its share of the
+growth in the logarithm. That is exact while the actions' hazards keep their ratio, and the chances add up to one.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.core.arrays import Floats, Ints, Mask, Singles
+from engine.core.deciding.distributions import Betas, Distributions
+from engine.core.deciding.sampling import pairs
+
+_NEVER = 1e-25
+"""Stands for a chance of zero, whose logarithm would spoil the sums."""
+_EXTREMES = np.array([-3.0, 3.7])
+"""An action is left out if a draw this high would still lose to a draw this low of another."""
+_SHARED_LEVELS = np.arange(-4.2, 5, 0.6)
+_OWN_LEVELS = np.array([-3, -1.8, -0.9, 0, 0.7, 1.4, 2.1, 2.8, 3.7])
+_NEAR_ONE = 1 - np.geomspace(1e-9, 0.01, 15)
+"""Where a Beta whose second shape is below 1 gathers its draws."""
+_ROUNDS, _SPLITS = 4, 3
+_REMEMBERED_CELLS = 200_000
+
+
+class SharedChances:
+    """For requests that differ only in which actions are allowed. It holds until the beliefs change."""
+
+    def __init__(self, alpha: Floats, beta: Floats, worth: Floats, minimum: Floats) -> None:
+        self._betas, self._worth, self._minimum = Betas(alpha, beta, np.zeros(len(alpha))), worth, minimum
+        self._lows, self._highs = _extremes(self._betas, worth, minimum)
+        self._surest_first = np.argsort(-self._lows)
+        self._floor, self._contenders, self._logs = (
+            np.inf,
+            np.empty(0, np.int64),
+            np.empty((0, 0), np.float32),
+        )
+        self._places = np.zeros(len(alpha), np.int64)
+        self._known: dict[bytes, Floats] = {}
+
+    @cached_property
+    def passing(self) -> Floats:
+        """Each action's chance of passing its `min_propensity`."""
+        return passing(self._betas, self._minimum)
+
+    def of(self, allowed: Mask, winners: Ints) -> Floats:
+        """`allowed` has a row for each of the `winners`."""
+        if len(allowed) > 1 and (allowed != allowed[0]).any():
+            return _integral(self._summed_logs(allowed), self._logs[self._places[winners]])
+        if (chances := self._known.get(key := allowed[0].tobytes())) is None:
+            chances = _integral(self._summed_logs(allowed[:1]), self._logs)[self._places]
+            if len(self._known) * len(key) < _REMEMBERED_CELLS:
+                self._known[key] = chances
+        return chances[winners]
+
+    def _summed_logs(self, allowed: Mask) -> Singles:
+        surest = self._surest_first[allowed.take(self._surest_first, axis=1).argmax(axis=1).max()]
+        if self._lows[surest] < self._floor:
+            self._tabulate(self._lows[surest])
+        sums: Singles = allowed.take(self._contenders, axis=1).astype(np.float32) @ self._logs[:-1]
+        return sums
+
+    def _tabulate(self, floor: float) -> None:
+        """The logarithm of F for the actions that can pass this priority; and a last row of zeros for the others."""
+        own = np.flatnonzero(self._highs > floor)
+        betas, worth, minimum = (
+            Betas(*(part[own] for part in self._betas)),
+            self._worth[own],
+            self._minimum[own],
+        )
+        with np.errstate(divide="ignore"):
+            levels = np.log(np.maximum(betas.quantiles(_SHARED_LEVELS), 1e-12) * worth[:, None])
+        # Each level moves to a multiple of a power of two below its distance to the next, so actions share points.
+        steps = np.exp2(np.floor(np.log2(np.clip(np.gradient(levels, axis=1), 1e-7, 1))))
+        near_one = np.outer(np.unique(worth[betas.beta < 1]), _NEAR_ONE).ravel()
+        kinks = np.concatenate([minimum * worth, worth[self._highs[own] > 0.99 * worth], near_one])
+        grid = np.unique(np.append(np.exp(np.unique(np.rint(levels / steps) * steps)), kinks))
+        grid = np.concatenate([[-1, floor], grid[grid > floor], [np.inf]])
+        self._logs = np.zeros((len(own) + 1, len(grid)), np.float32)
+        self._logs[:-1] = _logs(betas, grid / worth[:, None], minimum)
+        self._floor, self._contenders, self._places[:] = floor, own, -1
+        self._places[own] = np.arange(len(own))
+
+
+def own_chances(
+    distributions: Callable[[Ints, Ints], Distributions],
+    allowed: Mask,
+    winners: Ints,
+    worth: Floats,
+    minimum: Floats,
+) -> Floats:
+    """For requests whose draws differ. Each has its own grid, which is made finer where the integral is least sure."""
+    rows, columns = pairs(allowed & (worth > 0))
+    each = np.arange(len(winners))
+    lows, highs = _extremes(distributions(rows, columns), worth[columns], minimum[columns])
+    kept = (highs > np.maximum.reduceat(lows, rows.searchsorted(each))[rows]) | (columns == winners[rows])
+    rows, columns = rows[kept], columns[kept]
+    contenders, starts, own = distributions(rows, columns), rows.searchsorted(each), columns == winners[rows]
+    ratios, least = (worth[winners[rows]] / worth[columns])[:, None], minimum[winners, None]
+
+    def table_at(draws: Floats) -> Floats:
+        """By request and point: the winner's draw, the logarithm of its F, and the sum of everyone's."""
+        logs = _logs(contenders, draws[rows] * ratios, minimum[columns])
+        return np.stack([draws, logs[own], np.add.reduceat(logs, starts)])
+
+    levels = np.maximum(distributions(each, winners).quantiles(_OWN_LEVELS), least)
+    table = table_at(np.hstack([np.full_like(least, -1), least, levels, np.ones_like(least)]))
+    for _ in range(_ROUNDS):
+        draws, winner, everyone = table[:, :, 1:]
+        doubts = np.diff(np.exp(winner)) * np.diff(np.exp(everyone - winner))
+        split = np.argpartition(doubts, -_SPLITS, axis=1)[:, -_SPLITS:]
+        middles = (draws[each[:, None], split] + draws[each[:, None], split + 1]) / 2
+        table = np.concatenate([table, table_at(middles)], axis=2)
+        table = table[:, each[:, None], np.argsort(table[0], axis=1)]
+    return _integral(table[2], table[1])
+
+
+def passing(distributions: Distributions, minimum: Floats) -> Floats:
+    return np.where(minimum > 0, 1 - distributions.below(minimum[:, None])[:, 0], 1)
+
+
+def _extremes(distributions: Distributions, worth: Floats, minimum: Floats) -> tuple[Floats, Floats]:
+    """The priority that each action nearly always reaches, and that which it hardly ever passes."""
+    lows, highs = distributions.quantiles(_EXTREMES).T
+    return lows * worth * (lows > minimum), highs * worth
+
+
+def _logs(distributions: Distributions, draws: Floats, minimum: Floats) -> Floats:
+    """Of F. Below a draw of zero, only the draws that fail are left."""
+    chances = distributions.below(np.maximum(draws, minimum[:, None]))
+    chances[(draws < 0) & (minimum == 0)[:, None]] = 0
+    return np.log(np.maximum(chances, _NEVER))
+
+
+def _integral(everyone: NDArray[Any], winner: NDArray[Any]) -> Floats:
+    growth, best = everyone[:, 1:] - everyone[:, :-1], np.exp(everyone)
+    shares = np.minimum((winner[:, 1:] - winner[:, :-1]) / np.maximum(growth, 1e-12), 1)
+    chances: Floats = (shares * (best[:, 1:] - best[:, :-1])).sum(axis=1, dtype=np.float64)
+    return chances

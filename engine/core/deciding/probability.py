@@ -1,0 +1,96 @@
+"""The `probability` of each request's first offer, under any policy."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from engine.core.arrays import Floats, Ints, Mask
+from engine.core.deciding import chances
+from engine.core.deciding.propensities import Propensities
+from engine.core.deciding.sampling import pairs
+from engine.core.deciding.snapshot import Snapshot
+from engine.core.learning import ties
+from engine.core.learning.policies import Choices, Policy
+from engine.core.messages import CheckedRequest
+
+_SEED = 8
+_LEAST = 1e-6
+"""An offer that was made had some chance, however little the integral finds."""
+
+
+class Probabilities:
+    """For some requests, given what was `allowed` before any draw."""
+
+    def __init__(self, snapshot: Snapshot, propensities: Propensities, allowed: Mask, policy: Policy) -> None:
+        self._snapshot, self._propensities, self._allowed, self._policy = (
+            snapshot,
+            propensities,
+            allowed,
+            policy,
+        )
+
+    def of(self, requests: Sequence[CheckedRequest], rows: Ints, winners: Ints) -> list[float | None]:
+        """For these rows' winners. With scores or the personal model, most requests get none."""
+        personal, scores = self._propensities.personal, self._propensities.scores
+        if personal is None and scores is None:
+            found: list[float | None] = _rounded(self._chances(rows, winners, shared=True)).tolist()
+            return found
+        each = list(map(requests.__getitem__, rows.tolist()))
+        own = np.array([personal is not None or bool(request.scores) for request in each])
+        share, known = self._snapshot.settings.probability_share, np.full(len(rows), None)
+        wanted = np.array([request.explain or _is_sampled(request, share) for request in each])
+        for shared, places in ((True, np.flatnonzero(~own)), (False, np.flatnonzero(own & wanted))):
+            if len(places):
+                known[places] = _rounded(self._chances(rows[places], winners[places], shared=shared))
+        return list(known)
+
+    def _chances(self, rows: Ints, winners: Ints, *, shared: bool) -> Floats:
+        snapshot, scores = self._snapshot, self._propensities.scores
+        if not self._policy.by_priority:
+            passing, given = self._passing(rows, shared), None if scores is None else scores[rows]
+            choices = Choices(self._allowed[rows], snapshot.alpha, snapshot.beta, snapshot.worth, given)
+            return self._policy.chance_of_first(choices, passing, winners, snapshot.settings)
+        if not snapshot.any_worthless:
+            return self._by_priority(rows, winners, shared)
+        # Actions that are worth nothing tie, and win only if no other is in the running.
+        found, worthy = np.empty(len(rows)), snapshot.worth[winners] > 0
+        found[~worthy] = ties.by_key(snapshot.worth, self._passing(rows[~worthy], shared), winners[~worthy])
+        if worthy.any():
+            found[worthy] = self._by_priority(rows[worthy], winners[worthy], shared)
+        return found
+
+    def _by_priority(self, rows: Ints, winners: Ints, shared: bool) -> Floats:
+        snapshot, allowed = (
+            self._snapshot,
+            self._allowed if len(rows) == len(self._allowed) else self._allowed[rows],
+        )
+        if shared:
+            return snapshot.chances.of(allowed, winners)
+        return chances.own_chances(
+            lambda places, columns: self._propensities.distributions(rows[places], columns),
+            allowed,
+            winners,
+            snapshot.worth,
+            snapshot.min_propensity,
+        )
+
+    def _passing(self, rows: Ints, shared: bool) -> Floats | Mask:
+        """By request and action: the chance of being allowed, `min_propensity` included."""
+        snapshot, allowed = self._snapshot, self._allowed[rows]
+        if not snapshot.any_minimum:
+            return allowed
+        if shared:
+            return np.asarray(allowed * snapshot.chances.passing)
+        passing, (places, columns) = allowed * 1.0, pairs(allowed & (snapshot.min_propensity > 0))
+        tested = self._propensities.distributions(rows[places], columns)
+        passing[places, columns] = chances.passing(tested, snapshot.min_propensity[columns])
+        return passing
+
+
+def _is_sampled(request: CheckedRequest, share: float) -> bool:
+    return xxh3_64_intdigest(f"{request.request_id} {request.customer_id}".encode(), _SEED) < share * 2.0**64
+
+
+def _rounded(found: Floats) -> Floats:
+    return np.minimum(np.maximum(found, _LEAST), 1).round(6)
