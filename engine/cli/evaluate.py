@@ -71,7 +71,8 @@ def evaluate(
     if rows is None:
         print_json(result) if json else _print(result)
         return
-    judged = {name: doubly_robust.judge(rows, own) for name, own in plays.items()}
+    randomised = "not_randomised" not in log.doubts
+    judged = {name: doubly_robust.judge(rows, own, randomised=randomised) for name, own in plays.items()}
     sizes = {
         "actions": len(rows.action_ids),
         "impressions": len(rows.actions),

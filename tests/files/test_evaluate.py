@@ -54,15 +54,21 @@ def test_a_replay_on_counts_splits_traffic_as_the_engine_does_event_by_event(pol
     assert replayed[:, 2].mean() / 400 == pytest.approx(np.mean(shares), abs=3.5 * np.std(shares) / 60**0.5)
 
 
+def greedy_positives(rates, size, rng):
+    """Two rounds of epsilon-greedy, written anew: the first is uniform, and then 5 in 6 go to the best so far."""
+    shown = rng.multinomial(size // 2, np.full(len(rates), 1 / len(rates)))
+    best = np.argmax(rng.binomial(shown, rates) / shown + 1e-9 * rng.random(len(rates)))
+    return shown @ rates + size // 2 * (5 / 6 * rates[best] + rates.mean() / 6)
+
+
 def test_the_interval_covers_what_the_policy_gains_at_the_true_rates():
     rng, covered = np.random.default_rng(2), []
-    for seed in range(40):
+    for seed in range(200):
         rates, shown = 0.05 * rng.lognormal(0, 0.3, 30), np.full(30, 1_000)
         log = Log([Arms(shown, rng.binomial(shown, rates))], {}, {})
         gain = evaluate(log, ["epsilon-greedy"], 2, seed).policies["epsilon-greedy"].gain
-        played = replay(rates[None], shown.sum(keepdims=True), Settings(policy="epsilon-greedy"), 2, rng)
-        covered.append(gain.low <= (played[0] - shown) @ rates <= gain.high)
-    assert np.mean(covered) >= 0.85
+        covered.append(gain.low <= greedy_positives(rates, shown.sum(), rng) - shown @ rates <= gain.high)
+    assert np.mean(covered) >= 0.93
 
 
 def test_equal_actions_promise_no_gain_though_their_observed_rates_differ(tmp_path):

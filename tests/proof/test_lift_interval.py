@@ -49,10 +49,18 @@ def lift_of(*batches, known=None):
     ],
     ids=["customers return often", "few positives"],
 )
-def test_the_interval_covers_the_true_lift_95_times_in_100(world):
-    rng, true = np.random.default_rng(1), 0.3
-    found = [lift_of(traffic(rng, **world)) for _ in range(1_200)]
-    assert 0.93 <= np.mean([lift.low <= true <= lift.high for lift in found]) <= 0.975
+def test_every_interval_covers_the_true_lift_in_95_runs_of_100_with_a_look_each_day(world):
+    rng, true, known, covered, widths = np.random.default_rng(1), 0.3, catalogue(), [], []
+    for _ in range(150):
+        entries, cohorts, found = np.sort(traffic(rng, **world), order="time_ms"), Cohorts(), []
+        for day in np.array_split(entries, 15):
+            cohorts.add(day, known)
+            found.append(lifts(cohorts, known)["web"])
+        covered.append(all(lift.low <= true <= lift.high for lift in found if lift.lift is not None))
+        widths.append((found[-1].lift, np.log((1 + found[-1].high) / (1 + found[-1].low))))
+    estimates, widths = np.array(widths).T
+    assert np.mean(covered) >= 0.95
+    assert widths.mean() < 2 * 4.5 * np.log1p(estimates).std()
 
 
 @pytest.mark.parametrize("earlier_share", [0.0, 0.02])

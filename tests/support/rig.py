@@ -10,6 +10,7 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import daily
 import examples
 from outside import action, consume, now_ms, producer
 from recount import attributed, counts_of, kept_out, recount, rejoin
@@ -150,6 +151,15 @@ class Rig:
         assert sum(counts["positives"] for counts in expected.values()) > 0
         self.wait_for(lambda: self.client.progress().watermark_ms, "a watermark")
         assert counts_of(self.client.beliefs()) == expected, self.logs()
+        self.audit_report(shown, answers)
+
+    def audit_report(self, shown, answers):
+        """An impression may have several sales, so only those with a request id are recounted by value."""
+        expected = daily.recount(shown, answers, lambda *_: self.window_ms)
+        found = daily.of_report(self.client.report(["day", "action"]))
+        assert {key: row[: 2 if key[1] in PRODUCTS else 3] for key, row in found.items()} == {
+            key: row[: 2 if key[1] in PRODUCTS else 3] for key, row in expected.items()
+        }
 
     def audit_decisions(self):
         def identities(messages):

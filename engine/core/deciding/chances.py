@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.arrays import Floats, Ints, Mask, Singles
+from engine.core.arrays import Floats, Ints, Mask, Singles, as_bytes
 from engine.core.deciding.distributions import Betas, Distributions
 from engine.core.deciding.sampling import pairs
 
@@ -25,8 +25,8 @@ _SHARED_LEVELS = np.arange(-4.2, 5, 0.6)
 _OWN_LEVELS = np.array([-3, -1.8, -0.9, 0, 0.7, 1.4, 2.1, 2.8, 3.7])
 _NEAR_ONE = 1 - np.geomspace(1e-9, 0.01, 15)
 """Where a Beta whose second shape is below 1 gathers its draws."""
-_ROUNDS, _SPLITS = 4, 3
-_REMEMBERED_CELLS = 200_000
+_ROUNDS, _SPLITS = 4, 2
+_REMEMBERED_CELLS = 500_000
 
 
 class SharedChances:
@@ -36,13 +36,12 @@ class SharedChances:
         self._betas, self._worth, self._minimum = Betas(alpha, beta, np.zeros(len(alpha))), worth, minimum
         self._lows, self._highs = _extremes(self._betas, worth, minimum)
         self._surest_first = np.argsort(-self._lows)
-        self._floor, self._contenders, self._logs = (
-            np.inf,
-            np.empty(0, np.int64),
-            np.empty((0, 0), np.float32),
-        )
+        self._floor, self._contenders = np.inf, np.empty(0, np.int64)
+        self._logs = self._growths = np.empty((0, 0), np.float32)
         self._places = np.zeros(len(alpha), np.int64)
-        self._known: dict[bytes, Floats] = {}
+        """Each action's row of `_growths`, whose last row is zeros."""
+        self._known: dict[bytes, Singles] = {}
+        """The `_weights` of each set of allowed actions."""
 
     @cached_property
     def passing(self) -> Floats:
@@ -51,23 +50,31 @@ class SharedChances:
 
     def of(self, allowed: Mask, winners: Ints) -> Floats:
         """`allowed` has a row for each of the `winners`."""
-        if len(allowed) > 1 and (allowed != allowed[0]).any():
-            return _integral(self._summed_logs(allowed), self._logs[self._places[winners]])
-        if (chances := self._known.get(key := allowed[0].tobytes())) is None:
-            chances = _integral(self._summed_logs(allowed[:1]), self._logs)[self._places]
-            if len(self._known) * len(key) < _REMEMBERED_CELLS:
-                self._known[key] = chances
-        return chances[winners]
+        keys = as_bytes(np.packbits(allowed, axis=1))
+        distinct = dict(zip(keys, range(len(keys)), strict=True))
+        if not distinct.keys() <= self._known.keys():
+            if len(self._known) * self._logs.shape[1] > _REMEMBERED_CELLS:
+                self._known.clear()
+            self._learn(distinct, allowed)
+        weights = np.array(list(map(self._known.__getitem__, distinct)))
+        if len(distinct) > 1:
+            places = dict(zip(distinct, range(len(distinct)), strict=True))
+            weights = weights.take(list(map(places.__getitem__, keys)), axis=0)
+        chances: Floats = np.vecdot(weights, self._growths.take(self._places[winners], axis=0)).astype(
+            np.float64
+        )
+        return chances
 
-    def _summed_logs(self, allowed: Mask) -> Singles:
-        surest = self._surest_first[allowed.take(self._surest_first, axis=1).argmax(axis=1).max()]
+    def _learn(self, rows: dict[bytes, int], allowed: Mask) -> None:
+        own = allowed.take(list(rows.values()), axis=0)
+        surest = self._surest_first[own.take(self._surest_first, axis=1).argmax(axis=1).max()]
         if self._lows[surest] < self._floor:
             self._tabulate(self._lows[surest])
-        sums: Singles = allowed.take(self._contenders, axis=1).astype(np.float32) @ self._logs[:-1]
-        return sums
+        weights = _weights(own.take(self._contenders, axis=1).astype(np.float32) @ self._logs)
+        self._known.update(zip(rows, weights, strict=True))
 
     def _tabulate(self, floor: float) -> None:
-        """The logarithm of F for the actions that can pass this priority; and a last row of zeros for the others."""
+        """The logarithm of F for the actions that can pass this priority."""
         own = np.flatnonzero(self._highs > floor)
         betas, worth, minimum = (
             Betas(*(part[own] for part in self._betas)),
@@ -82,9 +89,9 @@ class SharedChances:
         kinks = np.concatenate([minimum * worth, worth[self._highs[own] > 0.99 * worth], near_one])
         grid = np.unique(np.append(np.exp(np.unique(np.rint(levels / steps) * steps)), kinks))
         grid = np.concatenate([[-1, floor], grid[grid > floor], [np.inf]])
-        self._logs = np.zeros((len(own) + 1, len(grid)), np.float32)
-        self._logs[:-1] = _logs(betas, grid / worth[:, None], minimum)
-        self._floor, self._contenders, self._places[:] = floor, own, -1
+        self._logs = _logs(betas, grid / worth[:, None], minimum).astype(np.float32)
+        self._growths = np.pad(np.diff(self._logs), ((0, 1), (0, 0)))
+        self._floor, self._contenders, self._known, self._places[:] = floor, own, {}, -1
         self._places[own] = np.arange(len(own))
 
 
@@ -118,7 +125,8 @@ def own_chances(
         middles = (draws[each[:, None], split] + draws[each[:, None], split + 1]) / 2
         table = np.concatenate([table, table_at(middles)], axis=2)
         table = table[:, each[:, None], np.argsort(table[0], axis=1)]
-    return _integral(table[2], table[1])
+    chances: Floats = np.vecdot(_weights(table[2]), np.diff(table[1]))
+    return chances
 
 
 def passing(distributions: Distributions, minimum: Floats) -> Floats:
@@ -138,8 +146,8 @@ def _logs(distributions: Distributions, draws: Floats, minimum: Floats) -> Float
     return np.log(np.maximum(chances, _NEVER))
 
 
-def _integral(everyone: NDArray[Any], winner: NDArray[Any]) -> Floats:
-    growth, best = everyone[:, 1:] - everyone[:, :-1], np.exp(everyone)
-    shares = np.minimum((winner[:, 1:] - winner[:, :-1]) / np.maximum(growth, 1e-12), 1)
-    chances: Floats = (shares * (best[:, 1:] - best[:, :-1])).sum(axis=1, dtype=np.float64)
-    return chances
+def _weights(everyone: NDArray[Any]) -> NDArray[Any]:
+    """From the sums of the logarithms: for each step of the grid, the growth of the product over that of the sum."""
+    growth = np.maximum(everyone[:, 1:] - everyone[:, :-1], 1e-6)
+    weights: NDArray[Any] = np.exp(everyone[:, 1:]) * -np.expm1(-growth) / growth
+    return weights

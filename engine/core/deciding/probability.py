@@ -1,6 +1,7 @@
 """The `probability` of each request's first offer, under any policy."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -36,14 +37,19 @@ class Probabilities:
         if personal is None and scores is None:
             found: list[float | None] = _rounded(self._chances(rows, winners, shared=True)).tolist()
             return found
-        each = list(map(requests.__getitem__, rows.tolist()))
-        own = np.array([personal is not None or bool(request.scores) for request in each])
-        share, known = self._snapshot.settings.probability_share, np.full(len(rows), None)
-        wanted = np.array([request.explain or _is_sampled(request, share) for request in each])
-        for shared, places in ((True, np.flatnonzero(~own)), (False, np.flatnonzero(own & wanted))):
-            if len(places):
+        each, known = list(map(requests.__getitem__, rows.tolist())), np.full(len(rows), None)
+        last = int(self._snapshot.settings.probability_share * 2.0**64)
+        alike = [] if personal else [place for place, request in enumerate(each) if not request.scores]
+        sampled = [
+            place
+            for place, own in enumerate(each)
+            if (own.explain or xxh3_64_intdigest((own.request_id + own.customer_id).encode(), _SEED) < last)
+            and (personal or own.scores)
+        ]
+        for shared, places in ((True, alike), (False, sampled)):
+            if places:
                 known[places] = _rounded(self._chances(rows[places], winners[places], shared=shared))
-        return list(known)
+        return cast(list[float | None], known.tolist())
 
     def _chances(self, rows: Ints, winners: Ints, *, shared: bool) -> Floats:
         snapshot, scores = self._snapshot, self._propensities.scores
@@ -77,20 +83,18 @@ class Probabilities:
 
     def _passing(self, rows: Ints, shared: bool) -> Floats | Mask:
         """By request and action: the chance of being allowed, `min_propensity` included."""
-        snapshot, allowed = self._snapshot, self._allowed[rows]
+        snapshot = self._snapshot
+        allowed: Mask = self._allowed.take(rows, axis=0)
         if not snapshot.any_minimum:
             return allowed
         if shared:
             return np.asarray(allowed * snapshot.chances.passing)
-        passing, (places, columns) = allowed * 1.0, pairs(allowed & (snapshot.min_propensity > 0))
+        passing: Floats = allowed.astype(np.float64)
+        places, columns = pairs(allowed & (snapshot.min_propensity > 0))
         tested = self._propensities.distributions(rows[places], columns)
         passing[places, columns] = chances.passing(tested, snapshot.min_propensity[columns])
         return passing
 
 
-def _is_sampled(request: CheckedRequest, share: float) -> bool:
-    return xxh3_64_intdigest(f"{request.request_id} {request.customer_id}".encode(), _SEED) < share * 2.0**64
-
-
 def _rounded(found: Floats) -> Floats:
-    return np.minimum(np.maximum(found, _LEAST), 1).round(6)
+    return np.rint(np.minimum(np.maximum(found, _LEAST), 1) * 1e6) / 1e6

@@ -54,9 +54,10 @@ class Judgement(Struct):
     doubts: dict[str, str] = {}
 
 
-def judge(log: LoggedRows, play: Play) -> Judgement:
+def judge(log: LoggedRows, play: Play, *, randomised: bool = True) -> Judgement:
     weights = play.chances / log.probabilities
-    if doubts := dict(_doubts(weights, log.rewards)):
+    unknown = {} if randomised else {"not_randomised": "the chances that its actions had are not known"}
+    if doubts := unknown | dict(_doubts(weights, log.rewards)):
         return Judgement(round(_effective(weights)), doubts=doubts)
     earned = play.own_guesses + weights * (log.rewards - play.logged_guesses)
     return Judgement(round(_effective(weights)), _total(earned), _total(earned - log.rewards))
