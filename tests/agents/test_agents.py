@@ -147,4 +147,4 @@ def test_large_predictors_are_stored_once_a_request_and_fit_their_records(tmp_pa
         driver.settle()
         assert driver.step("journal").batch_bytes < 10_000
         found = Counter((json.loads(one[0])["text"][:2], one[-1]) for one in examples_of(driver).elements())
-        assert all(found[str(n), n] == 1 and found[str(n), float("inf")] == 3 for n in range(10, 30))
+        assert all(found[str(n), n] == 1 and found[str(n), 0] == 3 for n in range(10, 30))

@@ -99,7 +99,7 @@ def test_all_that_is_kept_of_a_decision_is_forgotten_and_a_plain_state_stays_sho
     shown = read_events("impressions", [json.dumps(event(n)).encode() for n in (1, 2)], START, known).events
     for events in (Offers(known).add([decision], START).take(), shown):
         store.write((posting := ledger.post(events, store, known)).writes)
-    assert sorted(map(len, posting.writes.values)) == [38, 108]
+    assert sorted(map(len, posting.writes.values)) == [38, 114]
     store.forget(START + 2 * (WINDOWS["a"] + GRACE) + 1)
     assert len(store) == 1  # the summary
 
@@ -168,13 +168,12 @@ def test_decisions_made_under_a_wild_clock_are_still_joined(site):
     assert engine.lift()["web"].ungrouped == 0
 
 
-def test_a_uniform_choice_logs_its_probability_and_a_repeat_keeps_it(site):
+def test_the_first_offer_has_its_probability_and_a_repeat_keeps_it(site):
     engine, _ = site
     engine.put_actions([action("card", "email", min_reach=1)])
     for channel in ("web", "email", "email"):
         for decision in engine.decide([request(n, channel, limit=2) for n in range(40)]):
-            first = 0.5 if decision.group == "control" else None
-            assert [offer.probability for offer in decision.actions] == [first, None]
+            assert [offer.probability for offer in decision.actions] == [0.5, None]
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_a_worker_waits_for_a_restarted_broker_and_can_stop_without_it(tmp_path)
 def test_a_cluster_loses_a_leader(tmp_path):
     with three_brokers(tmp_path / "kafka") as brokers:
         address = ",".join(broker.address for broker in brokers.values())
-        with Rig(address, tmp_path, partitions=2, journal_partitions=2) as rig:
+        with Rig(address, tmp_path) as rig:
             worker, cluster = rig.worker("one"), rig.client.cluster
             assert {
                 config["min.insync.replicas"] for config in topics.configs(cluster, topics.ALL).values()

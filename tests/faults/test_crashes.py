@@ -17,8 +17,8 @@ from engine.kafka.formats import EntriesHeader, pack, unpack
 
 
 @pytest.fixture
-def rig(engine_broker, tmp_path):
-    with Rig(engine_broker, tmp_path) as rig:
+def rig(engine_broker, tmp_path, request):
+    with Rig(engine_broker, tmp_path, **getattr(request, "param", {})) as rig:
         rig.start_traffic()
         yield rig
 
@@ -33,6 +33,7 @@ def test_kill_at_each_step_of_a_commit(rig, steps):
     rig.audit()
 
 
+@pytest.mark.parametrize("rig", [{"partitions": 3, "journal_partitions": 3}], indirect=True, ids=["one each"])
 def test_workers_join_stall_die_and_leave(rig):
     first = rig.worker("first")
     rig.keeps_working()

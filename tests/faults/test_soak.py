@@ -33,7 +33,18 @@ def test_soak(brokers, tmp_path):
     """In a long run, ids expire and the logs are trimmed while the faults go on."""
     chance, address = random.Random(SEED), ",".join(broker.address for broker in brokers)
     settings = {"control_share": 0.1 * (SEED % 2), "total_contact_limit": "2/7d"}
-    with Rig(address, tmp_path, window="5s", grace="2m", rate=500, seed=SEED, sales=True, **settings) as rig:
+    with Rig(
+        address,
+        tmp_path,
+        window="5s",
+        grace="2m",
+        rate=500,
+        partitions=3,
+        journal_partitions=3,
+        seed=SEED,
+        sales=True,
+        **settings,
+    ) as rig:
         workers = [rig.worker(name, wait=False) for name in ("a", "b", "c")]
         up = set(workers)
         for worker in workers:

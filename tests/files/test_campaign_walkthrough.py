@@ -20,8 +20,10 @@ def test_the_page_runs_from_the_catalogue_to_a_lift(live_engine, tmp_path):
     assert done.returncode == 0, done.stderr
     print(done.stdout)
 
+    assert "The model earns more than holdout." in done.stdout
     assert "The model wins more positives than control." in done.stdout
     lift, beliefs = live_engine.lift()["email"], live_engine.beliefs()
-    assert lift.model.impressions + lift.control.impressions == 2 * (20_000 - 1)
+    offered = int(re.findall(r"([\d,]+) with an offer", done.stdout)[0].replace(",", ""))
+    assert lift.model.impressions + lift.control.impressions == 2 * offered
     assert beliefs["voucher"].impressions == 500
     assert beliefs["gold-card"].impressions > beliefs["savings"].impressions

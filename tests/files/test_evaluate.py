@@ -63,11 +63,12 @@ def greedy_positives(rates, size, rng):
 
 def test_the_interval_covers_what_the_policy_gains_at_the_true_rates():
     rng, covered = np.random.default_rng(2), []
-    for seed in range(200):
+    for seed in range(60):
         rates, shown = 0.05 * rng.lognormal(0, 0.3, 30), np.full(30, 1_000)
         log = Log([Arms(shown, rng.binomial(shown, rates))], {}, {})
         gain = evaluate(log, ["epsilon-greedy"], 2, seed).policies["epsilon-greedy"].gain
-        covered.append(gain.low <= greedy_positives(rates, shown.sum(), rng) - shown @ rates <= gain.high)
+        played = [greedy_positives(rates, shown.sum(), rng) - shown @ rates for _ in range(100)]
+        covered += [gain.low <= own <= gain.high for own in played]
     assert np.mean(covered) >= 0.93
 
 

@@ -112,7 +112,7 @@ def test_a_campaign_keeps_the_rules_and_a_dry_run_predicts_it(live, run, tmp_pat
     write("people.csv", [("Customer ID", "Age", "Opt in", "zip", "score.loan"), *people, people[0]])
     dry = run("campaign people.csv --channel mail --run-id w1 --dry-run --json")
     real = run("campaign people.csv --channel mail --run-id w1 --out offers.csv --json")
-    assert real == dry | {"dry_run": False}
+    assert real | {"expected_positives": 75, "expected_value": 75} == dry | {"dry_run": False}
     assert (real["by_action"], real["by_reason"]) == (
         {"loan": 50, "shop": 100},
         {"ineligible": 300, "budget": 550},
@@ -169,7 +169,10 @@ def test_a_killed_campaign_is_finished_by_running_it_again_in_any_order(live, ru
         ("1,20", "--out missing/offers.csv", "cannot write"),
         ("1,20", "--out people.csv", "is the customer file"),
         ("1,20", "--out offers.xlsx", "end its name in .csv"),
-        ("1,20", "--dry-run", "give --out or --dry-run, not both"),
+        ("1,20", "--at 2099-01-01", "give --dry-run too"),
+        ("1,20", "--dry-run --at 1/2/2099", "--at: write '1/2/2099' like 2027-03-01"),
+        ("1,20", "--dry-run --at 2020-01-01", "lies in the past"),
+        ("1,20", "--dry-run --actions people.csv", "people.csv"),
         ("1,20", "--channel nowhere", "has no actions"),
     ],
 )

@@ -55,7 +55,13 @@ def test_the_loop_from_action_to_reach_cap(engine):
         "repeat",
         "actions",
     }
-    assert decision["actions"][0].keys() == {"action_id", "propensity", "sampled_propensity", "priority"}
+    assert decision["actions"][0].keys() == {
+        "action_id",
+        "propensity",
+        "sampled_propensity",
+        "priority",
+        "probability",
+    }
     assert [m.headers() for m in consume(engine, "decisions") if m.key() == b"loop"] == [
         [("correlation", b"abc")]
     ]

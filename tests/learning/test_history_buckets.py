@@ -113,7 +113,7 @@ def test_a_loaded_history_goes_on_like_the_original(before, after):
 def test_a_year_of_traffic_takes_a_few_kilobytes_an_action(score, has_predictors, most_bytes):
     ages_ms = np.geomspace(365 * 86_400_000, 1, 5_000).astype(int).tolist()
     arrays = history_of(
-        [(*entry(age, age % 3, age % 100_000, score)[:-2], 1, has_predictors) for age in ages_ms]
+        [(*entry(age, age % 3, age % 100_000, score)[:-6], 1, has_predictors, 0, 0, 0, 0) for age in ages_ms]
     ).dump()
     by_action = [arrays[name] for name in arrays.keys() - {"first_ms", "last_ms"}]
     assert sum(array.nbytes for array in by_action) / len(SLOTS) < most_bytes

@@ -70,8 +70,10 @@ def test_it_finds_that_the_personal_model_earns_more(tmp_path):
     )
     personal, shared = (json.loads(printed)["policies"][name]["total"] for name in ("personal", "adaptive"))
     means, size = RATES * VALUES, len(segments)
-    assert shared["low"] < size * means.mean(axis=0).max() < personal["mean"]
-    assert personal["low"] < size * means.max(axis=1).mean() < 1.1 * personal["high"]
+    # Each plays the first of the eight rounds blindly.
+    blind, best, own = size * means.mean(), size * means.mean(axis=0).max(), size * means.max(axis=1).mean()
+    assert shared["low"] < (blind + 7 * best) / 8 < shared["high"]
+    assert personal["low"] < (blind + 7 * own) / 8 < personal["high"] and personal["mean"] > shared["mean"]
 
 
 def test_it_says_when_the_log_cannot_answer(tmp_path):

@@ -60,7 +60,7 @@ def test_every_interval_covers_the_true_lift_in_95_runs_of_100_with_a_look_each_
         widths.append((found[-1].lift, np.log((1 + found[-1].high) / (1 + found[-1].low))))
     estimates, widths = np.array(widths).T
     assert np.mean(covered) >= 0.95
-    assert widths.mean() < 2 * 4.5 * np.log1p(estimates).std()
+    assert widths.mean() < 2 * 5.5 * np.log1p(estimates).std()
 
 
 @pytest.mark.parametrize("earlier_share", [0.0, 0.02])

@@ -35,11 +35,11 @@ def is_reported(customer):
 
 class Rig:
     def __init__(
-        self, address, folder, *, window="1h", grace="1d", rate=300, seed=0, sales=False, **settings
+        self, address, folder, *, window="1h", grace="1d", rate=150, seed=0, sales=False, **settings
     ):
         self.bootstrap_server, self.prefix, self.folder = address, f"rig-{os.urandom(4).hex()}", folder
         self.window_ms, self.grace_ms, self.workers = duration_ms(window), duration_ms(grace), []
-        self.settings = {"partitions": 3, "journal_partitions": 3, **settings}
+        self.settings = {"partitions": 2, "journal_partitions": 2, **settings}
         self.settings |= {"grace": grace, "contact_limit": f"{CONTACTS}/7d", "predictors": "number"}
         self.settings |= {"attribution_grace": grace}
         self.client = Client(address, prefix=self.prefix, timeout=PATIENCE_S, create_topics=False)

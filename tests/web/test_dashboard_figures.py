@@ -43,7 +43,8 @@ def chances_after(positives, rounds):
         )
         clock.advance("2h")
     rows = [
-        Row(n, name, "active", 1, belief, 1, 1) for n, (name, belief) in enumerate(engine.beliefs().items())
+        Row(n, name, name, "active", 1, belief, 1, 1)
+        for n, (name, belief) in enumerate(engine.beliefs().items())
     ]
     for first in range(0, len(rows), 2):
         _rate_chances(rows[first : first + 2])

@@ -1,7 +1,7 @@
 """What each policy would have earned on a log's traffic.
 
 Observed rates overstate how much actions differ, and a policy would be paid for finding that noise. So each run
-first draws true rates from a hierarchical model, in which a test's rates are Normal around their own mean, with a
+first draws true rates from a hierarchical model, in which a test's rates lie around their own mean, with heavy tails and a
 spread that is one multiple of that mean in all tests and is learned from the log (Gelman and others, Bayesian
 Data Analysis, section 5.4). The policy then plays the same number of impressions against those rates.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
-from scipy.special import chdtrc, softmax, stdtrit
+from scipy.special import chdtrc, logsumexp, softmax, stdtrit
 
 from engine.core.arrays import Floats, Ints
 from engine.core.catalogue.settings import Settings
@@ -20,6 +20,8 @@ from engine.core.evaluation.replay import DRAWS_AN_ACTION, replay
 from engine.core.messages import limits
 
 _SPREADS = np.geomspace(0.002, 3, 300)
+_WIDTHS, _WIDTH_SHARES = np.array([1, 2.5, 7]), np.array([0.8, 0.17, 0.03])
+"""Some actions lie much further from the mean. Without them, one that stands out would be taken for luck."""
 _MOST_RUNS, _CELLS_A_ROUND = 400, 1_500_000
 _RUNS_FOR_PERCENTILES = 40
 _FEW_POSITIVES = 5
@@ -114,29 +116,40 @@ def chi_square(counts: Ints | Floats) -> tuple[float, int]:
 def _true_rates(tests: list[Test], runs: int, rng: np.random.Generator) -> list[Floats]:
     """For each test, rates that could have given its counts: run by action."""
 
-    def fitted(test: Test, spreads: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        shown, won = test
-        pooled = (won.sum() + 0.5) / (shown.sum() + 1)
-        observed, own = won / shown, (won + 2 * pooled) / (shown + 2)
-        # Halfway, since an action's own rate is too noisy for its variance, and the pooled one too far off.
-        typical = (own + pooled) / 2
-        noise = typical * (1 - typical) / shown
-        weights = 1 / (noise + (spreads[:, None] * min(pooled, 1 - pooled)) ** 2)
-        return observed, noise, weights, (weights @ observed / weights.sum(axis=1))[:, None]
-
     evidence = np.log(_SPREADS)  # the prior is flat, and the grid is not
     for test in tests:
-        observed, _, weights, mean = fitted(test, _SPREADS)
-        fit = (np.log(weights) - weights * (observed - mean) ** 2).sum(axis=1) - np.log(weights.sum(axis=1))
-        evidence += fit / 2
-    spreads, drawn = rng.choice(_SPREADS, runs, p=softmax(evidence)), []
+        fit = _Fit(test, _SPREADS[:, None])
+        evidence += logsumexp(fit.by_width(), axis=2).sum(axis=1) - np.log(fit.weights.sum(axis=1)) / 2
+    spreads, drawn = rng.choice(_SPREADS, runs, p=softmax(evidence))[:, None], []
     for test in tests:
-        observed, noise, weights, mean = fitted(test, spreads)
-        mean = rng.normal(mean, weights.sum(axis=1, keepdims=True) ** -0.5)
-        shrink = np.minimum(noise * weights, 1)
-        rates = rng.normal(observed + shrink * (mean - observed), np.sqrt(noise * (1 - shrink)))
+        odds = _Fit(test, spreads).by_width()
+        fit = _Fit(test, spreads * _WIDTHS[np.argmax(odds + rng.gumbel(size=odds.shape), axis=2)])
+        mean = rng.normal(fit.mean, fit.weights.sum(axis=1, keepdims=True) ** -0.5)
+        shrink = np.minimum(fit.noise * fit.weights, 1)
+        rates = rng.normal(fit.observed + shrink * (mean - fit.observed), np.sqrt(fit.noise * (1 - shrink)))
         drawn.append(np.clip(rates, 0, 1))
     return drawn
+
+
+class _Fit:
+    """One test, if its rates lay around their mean with these spreads. Tables have a row for each row of those."""
+
+    def __init__(self, test: Test, spreads: Floats) -> None:
+        shown, won = test
+        pooled = (won.sum() + 0.5) / (shown.sum() + 1)
+        # Halfway, since an action's own rate is too noisy for its variance, and the pooled one too far off.
+        typical = ((won + 2 * pooled) / (shown + 2) + pooled) / 2
+        self.observed, self.noise = won / shown, typical * (1 - typical) / shown
+        self.variances = (spreads * min(pooled, 1 - pooled)) ** 2
+        self.weights = 1 / (self.noise + self.variances)
+        self.mean = (self.weights @ self.observed / self.weights.sum(axis=1))[:, None]
+
+    def by_width(self) -> Floats:
+        """By row, action and width: the logarithm of the chance of that width and of the observed rate."""
+        variances = self.noise[:, None] + self.variances[..., None] * _WIDTHS**2
+        misfit = (self.observed - self.mean)[..., None] ** 2 / variances
+        logs: Floats = np.log(_WIDTH_SHARES) - (np.log(variances) + misfit) / 2
+        return logs
 
 
 def _parts(sizes: list[int], runs: int) -> Iterator[list[tuple[int, int]]]:
@@ -154,7 +167,7 @@ def _total(values: Floats) -> Estimate:
     """Of the sum over tests; `values` is test by run. With few runs, the tests' own variances add up."""
     totals = values.sum(axis=0)
     if len(totals) >= _RUNS_FOR_PERCENTILES:
-        low, high = np.percentile(totals, [2.5, 97.5])
+        low, high = np.percentile(totals, [2.5, 97.5], method="weibull")  # the usual method covers too little
     else:
         freedom = len(values) * (len(totals) - 1)
         margin = stdtrit(freedom, 0.975) * np.sqrt(values.var(axis=1, ddof=1).sum() * (1 + 1 / len(totals)))

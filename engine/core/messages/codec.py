@@ -151,7 +151,7 @@ def _explained(error: Exception, value: bytes, max_bytes: int) -> Refused:
 def _floats(item: object) -> Iterator[float]:
     if isinstance(item, msgspec.Struct):
         item = msgspec.structs.astuple(item)
-    elif isinstance(item, Mapping):
+    elif isinstance(item, dict | Mapping):
         item = list(item.values())
     elif hasattr(item, "tolist"):
         item = item.tolist()
@@ -159,7 +159,8 @@ def _floats(item: object) -> Iterator[float]:
         yield item
     elif isinstance(item, list | tuple):
         for child in item:
-            yield from _floats(child)
+            if child is not None and type(child) not in (str, int):
+                yield from _floats(child)
 
 
 def _plain(item: Any) -> object:
