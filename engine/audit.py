@@ -82,6 +82,8 @@ def _summary(message: Decision | Impression | Response | Suppression) -> str:
 def _decision_parts(decision: Decision) -> Iterator[str]:
     offered = ", ".join(offer.action_id for offer in decision.actions) or f"nothing ({decision.reason})"
     yield f"{'repeated' if decision.repeat else 'offered'} {offered} on {decision.channel}"
+    if decision.group in ("control", "baseline"):
+        yield f"{decision.group} group" + (f", in place of {decision.shadow}" if decision.shadow else "")
     if decision.catalogue_version is not None:
         yield f"catalogue version {decision.catalogue_version}"
     yield from filter(None, [decision.reasons()])

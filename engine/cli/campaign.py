@@ -88,10 +88,13 @@ def campaign(
             catalogues = [draft.applied(present, now_ms()) for draft in drafts]
             in_force = [action for catalogue in catalogues for action in catalogue.in_force()]
             customers = Customers(file, in_force, channel, id_column, present.predictors)
+            customers.check_baseline(present.settings.baseline_share)
         requests = customers.requests(
             os.urandom(4).hex() if run_id is None else run_id, limit, explain=explain
         )
-        forecasts = list(map(offers.Forecast, catalogues)) if dry_run else []
+        forecasts = (
+            [offers.Forecast(catalogue, client.beliefs()) for catalogue in catalogues] if dry_run else []
+        )
         with progress("Deciding", customers.count) as advance:
             if dry_run:
                 summary = _rehearse(client, requests, drafts, forecasts, write, advance)
@@ -110,7 +113,10 @@ def campaign(
         print_json(about)
         return
     _print_customers(summary)
-    _print_forecasts(forecasts) if dry_run else _print_shares(summary)
+    if len(forecasts) > 1 or any(len(own.untried) < len(summary.by_action) for own in forecasts):
+        _print_forecasts(forecasts)
+    else:  # a real run, or one of which nothing can be expected yet
+        _print_shares(summary)
     print(
         "\n"
         + "Dry run: nothing was committed. " * dry_run
@@ -178,6 +184,8 @@ def _print_shares(summary: Summary) -> None:
 
 def _print_forecasts(forecasts: list[Forecast]) -> None:
     """The first is the draft's, if there are two."""
+    from engine.files.table import some
+
     labels = ("Draft", "Present") if len(forecasts) > 1 else ("Customers",)
 
     def figures(own: Forecast, name: str) -> tuple[float, ...]:
@@ -193,6 +201,8 @@ def _print_forecasts(forecasts: list[Forecast]) -> None:
         header = [title for label in labels for title in (label, "Positives", "Value")]
         print_table(("Action", *header), [(name, *(f"{n:,.0f}" for n in numbers)) for name, numbers in rows])
         print("Positives are what the propensities expect, and Value is those times each action's `value`.")
+    if untried := sorted({name for own in forecasts for name in own.untried}):
+        print(shown(f"Not tried yet, so their figures are only guesses: {some(untried)}."))
     reasons = [own.summary.by_reason for own in forecasts]
     if any(reasons):
         print()

@@ -85,6 +85,15 @@ class Customers:
         batches = self.predictors.batches(fields, f"md5_number({request_id})", size)
         return ([value for value, _ in rows] for rows in batches)
 
+    def check_baseline(self, share: float) -> None:
+        if share and not (
+            self._baseline and self._table.one(f"SELECT 1 FROM cells WHERE ({self._baseline}) NOT NULL")
+        ):
+            raise BadInput(
+                f"{self._table.name} gives no `baseline`, so the baseline group ({share:.0%} of customers) would get "
+                "nothing: add that column, or set baseline_share to 0"
+            )
+
     def _attribute_columns(self, tested: dict[str, Rules]) -> dict[str, Column]:
         table = self._table
         columns = {name: column for name in tested if (column := table.find(name, f"attributes.{name}"))}

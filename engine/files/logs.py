@@ -15,7 +15,7 @@ from engine.files.predictors import NO_PREDICTORS, PredictorColumns
 from engine.files.profiles import Rows
 from engine.files.randomness import is_tied, uneven_split
 from engine.files.source import Source
-from engine.files.table import Column, MissingColumn, Table
+from engine.files.table import Column, MissingColumn, Table, key, some
 
 _USUAL = {
     "action": names.ACTION,
@@ -89,6 +89,10 @@ def read_log(
             raise BadInput(f"{table.name} has no column that --attributes could use")
 
     doubts = {} if "probability" in found else dict(uneven_split(tests))
+    if not totals and (alike := _alike(table, action)):
+        doubts["alike_actions"] = (
+            f"{some(alike)} are taken for different actions. If they are one, spell them alike."
+        )
     if not totals and "probability" not in found:
         # A result of the action must never pass for an attribute, however weakly it depends on it.
         learned = {column for column in chosen.columns if column.name not in chosen.left_out}
@@ -127,6 +131,14 @@ def _outcome(table: Table, found: dict[str, Column]) -> tuple[str, str]:
     value = f"coalesce({cells.number(table, found['value'])}, 0)"
     table.refuse(found["value"], f"{value} NOT BETWEEN 0 AND 1e12", "is not an amount from 0 to a trillion")
     return f"({positive or 'false'} OR {value} > 0)", value
+
+
+def _alike(table: Table, action: str) -> list[str]:
+    """Some actions' names that differ only in letter case or punctuation."""
+    by_key = defaultdict(list)
+    for (name,) in table.db.execute(f"SELECT DISTINCT {action} FROM cells ORDER BY 1").fetchall():
+        by_key[key(name)].append(name)
+    return next((own for own in by_key.values() if len(own) > 1), [])
 
 
 def _keep_probable(table: Table, column: Column) -> None:

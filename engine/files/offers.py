@@ -1,13 +1,13 @@
 """A campaign's decisions, as a file of offers and as a summary."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
 import msgspec
 
 from engine.core.catalogue import Catalogue
-from engine.core.messages import Decision
+from engine.core.messages import Belief, Decision
 from engine.core.outbound.commitments import OPTED_OUT_SINCE
 from engine.files.writer import ColumnType
 
@@ -85,9 +85,11 @@ class Summary(msgspec.Struct):
 class Forecast:
     """What a dry run under one catalogue expects: the offers' propensities, and those times their actions' values."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, catalogue: Catalogue, beliefs: Mapping[str, Belief]) -> None:
         self.summary, self.positives = Summary(), defaultdict[str, float](float)
         self._values = {action.action_id: action.value for action in catalogue.actions}
+        self._known = {own.action_id for own in catalogue.actions if own.prior}
+        self._known |= {name for name, belief in beliefs.items() if belief.impressions}
 
     def add(self, decisions: Sequence[Decision]) -> None:
         self.summary.add(decisions)
@@ -98,9 +100,18 @@ class Forecast:
     def value(self, action_id: str, positives: float) -> float:
         return positives * self._values.get(action_id, 0)
 
-    def expected(self) -> dict[str, float]:
+    @property
+    def untried(self) -> list[str]:
+        """The offered actions whose propensities rest on no impression and no prior."""
+        return sorted(self.summary.by_action.keys() - self._known)
+
+    def expected(self) -> dict[str, object]:
         value = sum(self.value(*own) for own in self.positives.items())
-        return {"expected_positives": sum(self.positives.values()), "expected_value": value}
+        return {
+            "expected_positives": sum(self.positives.values()),
+            "expected_value": value,
+            "untried": self.untried,
+        }
 
     def side(self, row: OfferRow | None, prefix: str) -> dict[str, object]:
         if row is None:

@@ -144,3 +144,8 @@ def test_no_flag_is_dropped(tmp_path, flags, said):
     rows = [("arm", "impressions", "clicks", "clicked", "date"), ("a", 9, 1, 1, ""), ("none", 9, 2, 0, "")]
     with pytest.raises(ValueError, match=said):
         run(tmp_path, rows, *flags.split())
+
+
+def test_an_action_that_is_spelled_in_two_ways_is_pointed_out(tmp_path):
+    rows = [("action", "outcome"), ("Gold", 1), ("GOLD.", 0), ("loan", 0)]
+    assert "'GOLD.', 'Gold' are taken for different actions" in run(tmp_path, rows)

@@ -112,7 +112,8 @@ def test_a_campaign_keeps_the_rules_and_a_dry_run_predicts_it(live, run, tmp_pat
     write("people.csv", [("Customer ID", "Age", "Opt in", "zip", "score.loan"), *people, people[0]])
     dry = run("campaign people.csv --channel mail --run-id w1 --dry-run --json")
     real = run("campaign people.csv --channel mail --run-id w1 --out offers.csv --json")
-    assert real | {"expected_positives": 75, "expected_value": 75} == dry | {"dry_run": False}
+    guessed = {"expected_positives": 75, "expected_value": 75, "untried": ["loan", "shop"]}
+    assert real | guessed == dry | {"dry_run": False}
     assert (real["by_action"], real["by_reason"]) == (
         {"loan": 50, "shop": 100},
         {"ineligible": 300, "budget": 550},

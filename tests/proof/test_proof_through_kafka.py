@@ -34,6 +34,11 @@ def test_a_campaign_earns_money_that_survives_a_crash_and_next_week_can_be_tried
         "id,Baseline\n" + "".join(f"c{n},old\n" for n in range(6_000))
     )
     campaign = "campaign", customers, "--channel", "email"
+    (bare := tmp_path / "bare.csv").write_text("id\nc1\n")
+    assert (
+        "gives no `baseline`"
+        in command("campaign", bare, "--channel", "email", "--dry-run", on=live_engine).stderr
+    )
     assert "in the holdout group" in run(*campaign, "--run-id", "w1", "--out", tmp_path / "offers.csv")
     offers, chance = table("offers.csv"), random.Random(1).random
     assert all(row["probability"] for row in offers if row["action_id"])

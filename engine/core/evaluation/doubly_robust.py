@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from scipy.special import stdtrit
 
 from engine.core.arrays import Floats, Ints, Mask
 from engine.core.evaluation.earnings import Estimate
 
-_DEVIATIONS = 1.96
 _MIN_ROWS, _MIN_POSITIVES = 100, 10
 """Effective ones. With fewer, an interval misses far more often than it says."""
 
@@ -83,6 +83,7 @@ def _total(terms: Floats) -> Estimate:
     centred, total = terms - terms.mean(), terms.sum()
     error = np.sqrt(centred @ centred)
     skew = (centred**3).sum() / max(6 * error**3, 1e-300) or 1e-9
-    high, low = -(np.cbrt(1 + 6 * skew * (np.array([-_DEVIATIONS, _DEVIATIONS]) - skew)) - 1) / (2 * skew)
-    ends = total + error * min(low, -_DEVIATIONS), total + error * max(high, _DEVIATIONS)
+    deviations = stdtrit(max(_effective(centred**2), 2), 0.975)  # a few terms may make up most of the error
+    high, low = -(np.cbrt(1 + 6 * skew * (np.array([-deviations, deviations]) - skew)) - 1) / (2 * skew)
+    ends = total + error * min(low, -deviations), total + error * max(high, deviations)
     return Estimate(*(round(float(value), 2) for value in (total, *ends)))

@@ -1,8 +1,8 @@
 """What each policy would have earned on a log's traffic.
 
 Observed rates overstate how much actions differ, and a policy would be paid for finding that noise. So each run
-first draws true rates from a hierarchical model, in which a test's rates lie around their own mean, with heavy tails and a
-spread that is one multiple of that mean in all tests and is learned from the log (Gelman and others, Bayesian
+first draws true rates from a hierarchical model, in which a test's rates lie around their own mean, with heavy tails
+and a spread that is one multiple of that mean in all tests and is learned from the log (Gelman and others, Bayesian
 Data Analysis, section 5.4). The policy then plays the same number of impressions against those rates.
 """
 
