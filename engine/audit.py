@@ -1,4 +1,4 @@
-"""One customer's story, from the topics alone, so that it needs no worker."""
+"""The story of a customer, or of the catalogue, from the topics alone, so that it needs no worker."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -8,6 +8,9 @@ import numpy as np
 from msgspec import Struct
 
 from engine.clock import now_ms
+from engine.core.catalogue import Revision
+from engine.core.catalogue.changes import subject_of
+from engine.core.catalogue.differences import Difference, differences
 from engine.core.messages import Decision, Impression, Response, Suppression, codec
 from engine.core.messages.times import epoch_ms
 from engine.core.suppression import KINDS, Scopes
@@ -53,6 +56,21 @@ def audit(cluster: Cluster, customer_id: str) -> Audit:
     return Audit(
         customer_id, sorted(events, key=lambda event: event.time), list(_kept_from(view, customer_id))
     )
+
+
+def history(
+    cluster: Cluster, name: str | None, kind: str | None = None
+) -> list[tuple[Revision, list[Difference]]]:
+    """The puts that changed anything, oldest first: all, or those of the action or product with this name."""
+    revisions: list[Revision] = []
+    with explained(), closing(View(cluster, history=revisions)) as view:
+        view.catch_up()
+    chosen = (
+        own
+        for own in revisions
+        if name in (None, (subject := subject_of(own.new))[1]) and kind in (None, subject[0])
+    )
+    return [(own, changes) for own in chosen if (changes := list(differences(own.old, own.new, own.new)))]
 
 
 def _events(cluster: Cluster, topic: str, customer_id: str) -> Iterator[Event]:

@@ -23,11 +23,14 @@ from engine.core.learning.maturity import reach_caps
 from engine.core.learning.personal.report import ChannelPredictors, predictor_reports
 from engine.core.messages import Belief, CheckedRequest, Decision, ReachCap
 from engine.core.messages.refusals import BadItem
+from engine.core.outbound.budgets import BindingBudget, binding_budgets
+from engine.core.suppression.spells import each_person
 from engine.interface import Interface
 from engine.kafka import exchange, models, reports, topics
 from engine.kafka.cluster import Cluster, Partition, explained
 from engine.kafka.formats import BudgetRecord, Report, unpack
 from engine.kafka.reader import Reader, read_latest
+from engine.kafka.totals import Totals, TotalsReader
 from engine.kafka.view import CATALOGUE, SPELLS, View
 from engine.kafka.writer import Records, Writer
 
@@ -54,7 +57,7 @@ class Client(Interface):
         self.cluster = Cluster(bootstrap_server, prefix, kafka)
         self.cluster.patience_s = timeout
         self._lock = threading.RLock()
-        self._readers: list[View | exchange.Exchange] = []
+        self._readers: list[View | exchange.Exchange | TotalsReader] = []
         with self._turn():
             if create_topics:
                 topics.create_missing(self.cluster, topics.Layout(), topics.FOR_CLIENTS)
@@ -120,6 +123,24 @@ class Client(Interface):
         with self._turn():
             return reports.read(self.cluster)
 
+    def totals(self) -> Totals:
+        with self._turn():
+            return self._totals.latest()
+
+    def binding_budgets(self) -> dict[str, list[BindingBudget]]:
+        with self._turn():
+            return binding_budgets(self.catalogue(), self._uses([]), now_ms())
+
+    def is_at_contact_limit(self, customer_id: str, channel: str) -> bool:
+        """Only a hash of the id goes to Kafka, and only if the channel has a limit."""
+        settings = self.settings()
+        if not (settings.total_limit or settings.contact_limit_of(channel)):
+            return False
+        with explained():
+            return exchange.is_at_limit(
+                self.cluster, self.writer, next(each_person([customer_id])), channel, self.timeout
+            )
+
     def stream_decisions(
         self, batches: Iterable[Sequence[bytes]], *, dry_run: Draft | None = None
     ) -> Iterator[list[Decision]]:
@@ -156,6 +177,11 @@ class Client(Interface):
         return view
 
     @cached_property
+    def _totals(self) -> TotalsReader:
+        self._readers.append(reader := TotalsReader(self.cluster))
+        return reader
+
+    @cached_property
     def _exchange(self) -> exchange.Exchange:
         self._readers.append(opened := exchange.Exchange(self.cluster, self.writer))
         return opened
@@ -169,8 +195,7 @@ class Client(Interface):
         return now_ms()
 
     def _daily(self) -> Daily:
-        with self._turn():
-            return reports.read_daily(self.cluster)
+        return self.totals().daily
 
     def _uses(self, action_ids: list[str]) -> dict[str, bytes | None]:
         with self._turn():

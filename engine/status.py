@@ -20,6 +20,8 @@ from engine.core.messages.times import DAY_MS, duration_ms
 from engine.kafka import dead_letters, direct, models, topics
 from engine.kafka.cluster import Cluster, explained
 
+REFUSALS_MS = 5 * 60_000
+"""For how long a refused message is warned of."""
 _STALE_MS = 60_000
 _RECENT_LETTERS = 10_000
 _MISSING_RESPONSES = 20
@@ -48,6 +50,8 @@ class Status(Struct):
     counts: dict[str, int]
     dead_letters: dict[str, int]
     """By reason, among the latest 10,000."""
+    older_dead_letters: int
+    """Roughly how many more Kafka holds: some offsets are transactions' markers."""
     settings: Settings
     without_request_id: dict[str, int]
     """Such responses: those `attributed` to an impression, and the `unprompted` rest."""
@@ -66,6 +70,7 @@ def status(client: Client) -> Status:
         latest = [
             own._replace(key=None, value=None) for own in dead_letters.read(cluster, last=_RECENT_LETTERS)
         ]
+        older_letters, lately = _dead_letter_offsets(cluster, now_ms)
         letters = Counter(letter.reason for letter in latest)
         age_ms = max(now_ms - report.watermark_ms, 0) if report and report.watermark_ms else None
 
@@ -85,6 +90,11 @@ def status(client: Client) -> Status:
     warnings += _unlearned(report.recent if report else Responses(), catalogue.settings)
     warnings += _idle_limits(catalogue)
     warnings += _slow_maturity(catalogue, beliefs, now_ms)
+    if lately and latest:
+        detail = (
+            f"about {lately:,} messages were refused in the last 5 minutes. The latest: {latest[-1].detail}"
+        )
+        warnings.append(Finding("dead_letters", detail))
     if refused := sum(letter.topic == cluster.name("suppressions") for letter in latest):
         detail = f"{refused:,} opt-outs were refused, and stop nothing: see `engine dead-letters`, and send them again"
         warnings.append(Finding("refused_opt_outs", detail))
@@ -107,9 +117,19 @@ def status(client: Client) -> Status:
         actions,
         counts,
         letters,
+        older_letters,
         catalogue.settings,
         loose,
     )
+
+
+def _dead_letter_offsets(cluster: Cluster, now_ms: int) -> tuple[int, int]:
+    """How many lie before those that are read, and how many are recent."""
+    partitions = cluster.partitions("dead-letters")
+    starts, ends = (cluster.offsets(partitions, edge) for edge in ("start", "end"))
+    recent = cluster.offsets_since(partitions, now_ms - REFUSALS_MS)
+    older = sum(max(ends[own] - starts[own] - _RECENT_LETTERS, 0) for own in partitions)
+    return older, sum(ends[own] - recent[own] for own in partitions)
 
 
 def _hanging(cluster: Cluster, now_ms: int) -> Iterator[Finding]:

@@ -12,9 +12,11 @@ import numpy as np
 import structlog
 
 from engine.clock import now_ms
+from engine.core.arrays import packed, stacked, unpacked
 from engine.core.counting.entries import ENTRY
 from engine.core.counting.intake import SOURCES
 from engine.core.counting.progress import Progress
+from engine.core.counting.traffic import Traffic
 from engine.core.counting.unlearned import Responses
 from engine.core.evaluation.gains import gains
 from engine.core.evaluation.lift import lifts
@@ -24,6 +26,7 @@ from engine.errors import EngineError
 from engine.kafka import reports
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import BeliefState, EntriesHeader, Report, pack, unpack
+from engine.kafka.totals import Totals
 from engine.kafka.writer import Records
 from engine.runtime import metrics
 from engine.runtime.agent import Agent, Batch, Connection, Context, Output
@@ -38,12 +41,13 @@ _SAVE_S = 10
 
 
 class BeliefAgent(Agent):
-    transactional_id, outputs = "belief", ("beliefs", "progress", "daily")
+    transactional_id, outputs = "belief", ("beliefs", "progress", "totals")
     pace_s, batch_bytes = 0.05, 8 << 20
 
     def __init__(self, context: Context, partition: Partition, table: PagedTable | None = None) -> None:
         super().__init__(context, partition)
         self._table, self._state, self._learner = table, BeliefState(), Learner(context.catalogue)
+        self._traffic = Traffic()
         self._publish_at, self._published_up_to = 0.0, 0
         self._saved_at, self._saved_position, self._bytes_until_save = time.monotonic(), 0, 0
 
@@ -51,6 +55,8 @@ class BeliefAgent(Agent):
         if self._table and (saved := await self._table.load(await kafka.offset(self.partition, "start"))):
             self._state, tally = unpack(BeliefState, saved)
             self._learner.tally.load(bytes(tally))
+            if self._state.traffic:
+                self._traffic.load(unpacked(self._state.traffic))
             self._saved_position = self._state.position
             log.info("beliefs_restored", actions=len(self._state.action_ids), position=self._state.position)
         if list(self.context.catalogue.slots)[: len(self._state.action_ids)] != self._state.action_ids:
@@ -71,6 +77,7 @@ class BeliefAgent(Agent):
             if body:
                 postings.append(np.frombuffer(body, ENTRY))
         self._learner.count(postings, min((seen.watermark_ms for seen in self._progress()), default=0))
+        self._traffic.count(stacked(postings, ENTRY))
         self._state.position = batch.end
         if batch.end < self._published_up_to:
             return
@@ -84,7 +91,7 @@ class BeliefAgent(Agent):
         state, caught_up = self._state, self._state.position >= self._published_up_to
         due = caught_up and self._bytes_until_save < 0 and time.monotonic() > self._saved_at + _SAVE_S
         if self._table and (due or (stopping and state.position > self._saved_position)):
-            state.action_ids = list(self.context.catalogue.slots)
+            state.action_ids, state.traffic = list(self.context.catalogue.slots), packed(self._traffic.dump())
             value = pack(state, self._learner.tally.dump())
             await self._table.save(kafka.send, state.position, value)
             await kafka.call(kafka.cluster.trim, self.partition, self._saved_position)  # one save behind
@@ -124,7 +131,7 @@ class BeliefAgent(Agent):
         self._publish_at = started + max(_PUBLISH_S, (time.monotonic() - started) / _PUBLISH_SHARE)
         age_ms = max(report.time_ms - report.watermark_ms, 0) if report.watermark_ms else 0
         return Output(
-            [beliefs, reports.daily_records(tally.daily), progress],
+            [beliefs, Totals(tally.daily, self._traffic).changes(), progress],
             then=partial(_show, age_ms, tally.responses()),
         )
 

@@ -11,7 +11,7 @@ _IDLE_S = 120
 
 
 class DryRun:
-    """A run of one batch, such as the dashboard's, never touches the disk."""
+    """A run of one batch never touches the disk."""
 
     def __init__(self, real: Store, folder: Path, decider: Decider | None, at_ms: int) -> None:
         """Only a run with a draft catalogue has a `decider` of its own."""

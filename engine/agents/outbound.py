@@ -15,7 +15,7 @@ from engine.core.deciding.portions import portions
 from engine.core.messages import CheckedRequest
 from engine.core.messages.refusals import Refusal
 from engine.core.messages.requests import encode_decisions, read_requests
-from engine.core.outbound import commitments
+from engine.core.outbound import commitments, contacts
 from engine.core.outbound.budgets import uses_written
 from engine.core.outbound.contacts import CONTACT
 from engine.kafka.cluster import Partition
@@ -67,7 +67,13 @@ class OutboundAgent(Agent):
             taken, requests = self._next_together(waiting[done:])
             done += len(taken)
             position = int(batch.offsets[done - 1]) + 1
-            output = (self._rehearse if taken[0].dry_run else self._decide)(taken, requests, position)
+            if question := taken[0].contact_question:
+                at_limit = contacts.is_at_limit(
+                    self._log, self.context.catalogue, *question, self._log.now_ms
+                )
+                output = self._reply(taken[0], position, Reply([], at_limit=at_limit))
+            else:
+                output = (self._rehearse if taken[0].dry_run else self._decide)(taken, requests, position)
             del requests  # the fewer objects are alive, the better the next ones fit the cache
             yield output
 
@@ -145,7 +151,10 @@ class OutboundAgent(Agent):
         return DryRun(self._log, self._scratch / str(position), decider, draft.at_ms)
 
     def _refused(self, asked: OutboundBatch, position: int, error: str) -> Output:
-        return self._log.append(position, None, [Records("replies", [pack(Reply([], error))], [asked.reply])])
+        return self._reply(asked, position, Reply([], error))
+
+    def _reply(self, asked: OutboundBatch, position: int, reply: Reply) -> Output:
+        return self._log.append(position, None, [Records("replies", [pack(reply)], [asked.reply])])
 
 
 def _replies(asked: OutboundBatch, values: list[bytes]) -> list[Records]:

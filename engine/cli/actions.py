@@ -82,25 +82,14 @@ def history(
     json: Json = False,
 ) -> None:
     """Show each change to the actions and products, with its time and the catalogue version that it made."""
-    from contextlib import closing
-
-    from engine.core.catalogue import Revision
+    from engine import audit
     from engine.core.catalogue.changes import subject_of
-    from engine.core.catalogue.differences import differences
-    from engine.files.catalogue import time_text
-    from engine.kafka.cluster import explained
-    from engine.kafka.view import View
+    from engine.core.messages.times import time_text
 
-    revisions: list[Revision] = []
-    with (
-        client_of(config, create_topics=False) as client,
-        explained(),
-        closing(View(client.cluster, history=revisions)) as view,
-    ):
-        view.catch_up()
-    if not (chosen := [own for own in revisions if name in (None, subject_of(own.new)[1])]) and name:
+    with client_of(config, create_topics=False) as client:
+        found = audit.history(client.cluster, name)
+    if name and not found:
         raise BadInput(f"no action or product {name!r} has been put")
-    found = [(own, changes) for own in chosen if (changes := list(differences(own.old, own.new, own.new)))]
     if json:
         print_json(
             [{"version": own.version, "time": own.time_ms, "changes": changes} for own, changes in found]

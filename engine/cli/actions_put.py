@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from engine.core.catalogue.differences import Difference
     from engine.files.source import Source
 
-_LISTED, _VALUE_CHARACTERS = 50, 200
+_LISTED = 50
 _RISKS = {
     "removal": "It would remove or reset what is set now. To change some fields and keep the rest, use "
     "`engine actions set`; if you mean to remove them, give --allow-removal to `engine actions put`.",
@@ -140,27 +140,8 @@ def _value(name: str, text: str) -> Any:
 
 def change_lines(differences: list[Difference]) -> list[str]:
     lines = [
-        shown(
-            f"  {d.action_id or d.product_id}: {d.field} {_text(d.field, d.old)} -> {_text(d.field, d.new)}"
-        )
+        shown(f"  {d.action_id or d.product_id}: " + "{} {} -> {}".format(*d.worded()))
         for d in differences[:_LISTED]
     ]
     more = len(differences) - _LISTED
     return lines + ([f"  and {more:,} more; --json lists all that a put changes"] if more > 0 else [])
-
-
-def _text(field: str, value: Any) -> str:
-    import msgspec
-
-    from engine.core.catalogue.conditions import worded
-    from engine.core.messages import Condition
-    from engine.files.catalogue import time_text
-
-    if value is None:
-        return "(none)"
-    if field == "eligibility":  # never cut: the change may be in its last condition
-        return worded(msgspec.convert(value, list[Condition]))
-    if field in ("starts_at", "ends_at"):
-        return time_text(value)
-    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    return text if len(text) <= _VALUE_CHARACTERS else f"{text[:_VALUE_CHARACTERS]}..."

@@ -22,7 +22,7 @@ def customer(
     It scans the topics, so it goes back as far as Kafka keeps them, and takes longer the more they hold.
     """
     from engine.audit import audit
-    from engine.files.catalogue import time_text
+    from engine.core.messages.times import time_text
 
     with client_of(config, create_topics=False) as client:
         found = audit(client.cluster, customer_id)

@@ -32,7 +32,8 @@ def status(config: Config, json: Json = False) -> None:
             "beliefs": f"{age}, policy {found.settings.policy}",
             "actions": _listed(found.actions),
             "counted": _listed(found.counts),
-            "dead letters": _listed(found.dead_letters),
+            "dead letters": _listed(found.dead_letters)
+            + (f", and about {found.older_dead_letters:,} older" if found.older_dead_letters else ""),
         }
         if total := sum(found.without_request_id.values()):
             share = found.without_request_id["unprompted"] / total

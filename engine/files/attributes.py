@@ -3,9 +3,10 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable
+from itertools import chain
 
 from engine.clock import now_ms
-from engine.core.catalogue.conditions import LIST_OPERATORS, comparisons
+from engine.core.catalogue.conditions import comparisons, tested_type
 from engine.core.messages import CheckedAction, Condition, Scalar, limits
 from engine.core.messages.times import epoch_ms
 from engine.errors import BadInput
@@ -39,14 +40,7 @@ def rules_of_channels(actions: Collection[CheckedAction], action_ids: Container[
 
 
 def rule_type(rules: Rules) -> type | None:
-    """`float`, `bool`, `str` or `list`; None if the rules disagree. `missing` and `present` go with any."""
-    kinds = {
-        list if rule.op in LIST_OPERATORS else float if type(value) is int else type(value)
-        for own in rules.values()
-        for rule in own
-        for value in _values([rule])
-    }
-    return None if len(kinds) > 1 else kinds.pop() if kinds else str
+    return tested_type(chain.from_iterable(rules.values()))
 
 
 def attribute(table: Table, column: Column, rules: Rules) -> str:

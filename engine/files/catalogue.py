@@ -1,13 +1,13 @@
 """The catalogue as a file that `Messages` reads back."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from engine.core.messages import Action, Product
+from engine.core.messages.times import time_text
 from engine.errors import BadInput
 from engine.files.writer import ColumnType, is_table, replacing, table_writer
 
@@ -36,10 +36,6 @@ def write_actions(path: Path, actions: Iterable[Action | Product]) -> None:
             draft.write_bytes(msgspec.json.format(msgspec.json.encode(fields)) + b"\n")
         else:
             draft.write_bytes(msgspec.json.Encoder().encode_lines(fields))
-
-
-def time_text(time_ms: int) -> str:
-    return str(msgspec.to_builtins(datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=time_ms)))
 
 
 def _fields(action: Action | Product) -> dict[str, Any]:

@@ -127,3 +127,16 @@ def stream(
                 waiting.append((key, len(part), portion.stop == len(values)))
                 yield from receive(reader, _BATCHES_AHEAD)
         yield from receive(reader, 0)
+
+
+def is_at_limit(cluster: Cluster, writer: Writer, person: int, channel: str, timeout_s: float) -> bool:
+    key, patience = os.urandom(9), Patience(timeout_s)
+    with Reader.of(cluster, "replies", from_start=False) as reader:
+        writer.send(to_owner(OutboundBatch([], [], reply=key, contact_question=(person, channel))))
+        while not patience.has_run_out():
+            for message in reader.poll(0.1):
+                if message.key() == key:
+                    return unpack(Reply, message.value() or b"")[0].at_limit
+    raise TimeoutError(
+        f"no answer after {timeout_s:g} s: does a worker run `outbound` for {cluster.prefix!r}?"
+    )

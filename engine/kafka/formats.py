@@ -125,6 +125,7 @@ class BeliefState(Header, array_like=True):
     """By journal partition."""
     action_ids: list[str] = []
     recent: Recent = msgspec.field(default_factory=Recent)
+    traffic: bytes = b""
 
 
 class Report(Header):
@@ -141,8 +142,8 @@ class Report(Header):
     gains: dict[str, Gain] = {}
 
 
-class DailyPage(Header, array_like=True):
-    """`daily`. The body is the page of daily sums that the key names."""
+class TotalsPage(Header, array_like=True):
+    """`totals`. The body is the page of sums that the key names."""
 
     VERSION = 3
 
@@ -179,6 +180,8 @@ class OutboundBatch(Header, array_like=True):
     contacts: bytes = b""
     draft: Draft | None = None
     """With a dry run's first batch."""
+    contact_question: tuple[int, str] | None = None
+    """In place of requests: a customer's hash and a channel. The reply says whether they are at a contact limit."""
 
 
 class Reply(Header, array_like=True):
@@ -186,6 +189,7 @@ class Reply(Header, array_like=True):
 
     decisions: list[bytes]
     error: str | None = None
+    at_limit: bool = False
 
 
 class CommittedWrites(Header, array_like=True):

@@ -1,19 +1,14 @@
-"""What is published beside the beliefs.
-
-`progress` has the latest report, and in front of it the lifts of as many channels as there are.
-`daily` has the daily sums.
-"""
+"""The `progress` topic: the latest report, and in front of it the lifts of as many channels as there are."""
 
 from collections.abc import Sequence
 
 from confluent_kafka import Message
 from msgspec.structs import replace
 
-from engine.core.counting.daily import Daily
 from engine.core.evaluation.lift import Lift
 from engine.kafka.cluster import Cluster
-from engine.kafka.formats import DailyPage, Lifts, Report, pack, unpack
-from engine.kafka.reader import Reader, read_all, read_last
+from engine.kafka.formats import Lifts, Report, pack, unpack
+from engine.kafka.reader import Reader, read_last
 from engine.kafka.writer import Records
 
 _KEY = b"report"
@@ -32,22 +27,6 @@ def records(report: Report, lifts: dict[str, Lift]) -> Records:
         pack(replace(report, lifts=first, lift_pages=len(pages))),
     ]
     return Records("progress", values, [*(b"lifts/%d" % number for number in range(len(pages))), _KEY])
-
-
-def daily_records(daily: Daily) -> Records:
-    """The pages that have changed since the last call."""
-    pages, daily.changed = sorted(daily.changed), set()
-    return Records("daily", [pack(DailyPage(), daily.pages[page]) for page in pages], list(map(str, pages)))
-
-
-def read_daily(cluster: Cluster) -> Daily:
-    """It waits for a commit that the beliefs may show already."""
-    daily, latest = (
-        Daily(),
-        {own.key() or b"": own.value() or b"" for own in read_all(cluster, "daily", edge="end")},
-    )
-    daily.pages = {int(key): bytes(unpack(DailyPage, value)[1]) for key, value in latest.items()}
-    return daily
 
 
 def latest_of(messages: Sequence[Message]) -> Report | None:

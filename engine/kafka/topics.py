@@ -85,7 +85,7 @@ def specs(layout: Layout) -> dict[str, Spec]:
         "checkpoints": Spec(journal, _LATEST, _SHORT_TAIL),
         "entries": Spec(1, _FOR_EVER | _LARGE, _TRIMMED, fixed_partitions=True),
         "belief-state": Spec(1, _LATEST, _SHORT_TAIL | _PAGES, fixed_partitions=True),
-        "daily": Spec(1, _LATEST, _SHORT_TAIL, fixed_partitions=True),
+        "totals": Spec(1, _LATEST | _LARGE, _SHORT_TAIL | _PAGES, fixed_partitions=True),
         "spells": Spec(1, _FOR_EVER | _LARGE, {}, fixed_partitions=True),
         "examples": Spec(1, _ARRIVAL | _EVERY_RECORD | _LARGE, kept(7), fixed_partitions=True),
         "trainer-state": Spec(1, _LATEST, _SHORT_TAIL | _PAGES | _CLEANED, fixed_partitions=True),
@@ -96,7 +96,7 @@ def specs(layout: Layout) -> dict[str, Spec]:
 
 PUBLIC = tuple(specs(Layout()))[:9]
 FOR_CLIENTS = (*PUBLIC, "settings", "progress", "imports", "budgets", "outbound", "replies", "offers")
-FOR_CLIENTS += ("examples", "models", "findings", "spells", "daily")
+FOR_CLIENTS += ("examples", "models", "findings", "spells", "totals")
 ALL = tuple(specs(Layout()))
 
 _TWINS = {"checkpoints": "journal", "commitments": "outbound"}

@@ -26,6 +26,8 @@ _EMPTY_REASONS = (
     "budget",
     "min_propensity",
     "contact_limit",
+    "holdout",
+    "no_baseline",
     "expired",
     "unknown_channel",
 )

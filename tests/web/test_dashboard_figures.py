@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 from engine import Engine
+from engine.core.counting.entries import ENTRY
+from engine.core.counting.traffic import SPANS, Traffic
 from engine.testing.clock import Clock
 from engine.web.dashboard.chances import chances_of_best
-from engine.web.dashboard.channel_page import Row, _rate_chances
-from engine.web.dashboard.traffic import Sample, shown_between
+from engine.web.dashboard.channel_page import rate_chances
+from engine.web.dashboard.rows import Row
 
 
 @pytest.mark.parametrize("actions", [1, 3, 1_000])
@@ -22,10 +26,29 @@ def test_chances_of_best_match_the_integral(actions):
     assert chances_of_best(alpha, beta, worth) == pytest.approx(exact, abs=0.02)
 
 
-def test_traffic_allows_for_new_actions_and_counts_that_wrap():
-    counts = [[2**32 - 1], [4, 9], [6, 9, 5]]
-    samples = [Sample(0, np.array(row, np.uint32)) for row in counts]
-    assert shown_between(samples, np.array([0, 2, 3])).tolist() == [[5, 0, 0], [2, 5, 0]]
+@given(
+    st.lists(st.tuples(st.integers(0, 27), st.integers(0, 9), st.sampled_from([0, 2, 70_000])), max_size=40),
+    st.data(),
+)
+def test_recent_traffic_is_a_recount_in_any_order_and_batches_and_forgets_the_rest(shown, data):
+    now_ms, slots, traffic = 1_800_000_123_456, np.array([0, 70_000]), Traffic()
+    entries = np.zeros(len(shown) + 1, ENTRY)
+    entries[["time_ms", "slot"]] = [
+        (now_ms - (digit << bits), slot) for bits, digit, slot in [*shown, (0, 0, 0)]
+    ]
+    entries["sign"] = 1
+    for batch in np.array_split(entries.take(data.draw(st.permutations(range(len(entries))))), 3):
+        saved, traffic = traffic.dump(), Traffic()
+        traffic.load(saved)
+        traffic.count(batch)
+    for span in SPANS:
+        edges_ms, table = traffic.shown(span, now_ms, slots)
+        assert table.T.tolist() == [
+            np.histogram(entries["time_ms"][entries["slot"] == n], edges_ms)[0].tolist() for n in slots
+        ]
+    entries["time_ms"] = now_ms + 2 * 86_400_000
+    traffic.count(entries[-1:])
+    assert len(traffic.pages) == len(SPANS)
 
 
 def chances_after(positives, rounds):
@@ -42,12 +65,9 @@ def chances_after(positives, rounds):
             e | {"outcome": "positive"} for e in events if e["customer_id"] < won[e["action_id"]]
         )
         clock.advance("2h")
-    rows = [
-        Row(n, name, name, "active", 1, belief, 1, 1)
-        for n, (name, belief) in enumerate(engine.beliefs().items())
-    ]
+    rows = [Row(n, name, 1, belief) for n, (name, belief) in enumerate(engine.beliefs().items())]
     for first in range(0, len(rows), 2):
-        _rate_chances(rows[first : first + 2])
+        rate_chances(rows[first : first + 2])
     return np.array([row.best for row in rows[::2]])
 
 

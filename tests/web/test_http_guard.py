@@ -70,7 +70,7 @@ def test_a_token_guards_all_but_the_probes(locked_site):
     for path in ["/", "/dashboard/main.js", "/dashboard/state", "/v1/beliefs", "/metrics", "/openapi.json"]:
         assert {locked_site.get(path, {"Authorization": given}).status for given in wrong} == {401}
         assert {locked_site.get(path, {"Authorization": given}).status for given in right} == {200}
-    for path in ["/v1/decide", "/v1/actions", "/dashboard/switch", "/dashboard/why"]:
+    for path in ["/v1/decide", "/v1/actions", "/dashboard/save", "/dashboard/preview", "/dashboard/why"]:
         assert locked_site.post(path, {}).status == 401
     assert locked_site.get("/healthz").status == 200
     assert "ready" in locked_site.get("/readyz").body

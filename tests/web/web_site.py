@@ -18,7 +18,15 @@ class Answer(NamedTuple):
 class Site(LiveEngine):
     def __init__(self, broker, folder, **settings):
         super().__init__(broker, folder, http_port=0, **settings)
-        [self.url] = [entry["url"] for entry in self.worker.events("ready") if entry["role"] == "web"]
+        self._find_port()
+
+    def restart(self):
+        self.worker.stop()
+        self.worker.start()
+        self._find_port()
+
+    def _find_port(self):
+        *_, self.url = (entry["url"] for entry in self.worker.events("ready") if entry["role"] == "web")
         self.port = int(self.url.rpartition(":")[2])
 
     def call(self, method, path, body=None, headers=None):

@@ -27,6 +27,17 @@ def comparisons(conditions: Iterable[Condition] | None) -> Iterator[Condition]:
         yield from comparisons(members) if (members := condition.any or condition.all) else [condition]
 
 
+def tested_type(conditions: Iterable[Condition]) -> type | None:
+    """Of the attribute that all of these test: `float`, `bool`, `str` or `list`; None if they disagree."""
+    kinds = {
+        list if own.op in LIST_OPERATORS else float if type(value) is int else type(value)
+        for own in conditions
+        for value in (own.value if isinstance(own.value, list) else [own.value])
+        if value is not None  # `missing` and `present` go with any
+    }
+    return None if len(kinds) > 1 else kinds.pop() if kinds else str
+
+
 def worded(conditions: Iterable[Condition], joint: str = " and ") -> str:
     """Such as `age >= 18 and (holds contains "savings" or income > 5000)`."""
     parts = []

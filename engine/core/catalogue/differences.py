@@ -6,11 +6,15 @@ from typing import Any, Literal
 
 import msgspec
 
-from engine.core.catalogue.conditions import comparisons
+from engine.core.catalogue.conditions import comparisons, worded
 from engine.core.catalogue.judge import Entry
-from engine.core.messages import STATUSES, Action, Product
+from engine.core.messages import STATUSES, Action, Condition, Product
+from engine.core.messages.times import time_text
 
 Risk = Literal["removal", "resume"]
+Worded = tuple[str, str, str]
+"""A field, its old value and its new one."""
+_VALUE_CHARACTERS = 200
 
 
 class Difference(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -21,6 +25,9 @@ class Difference(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     new: Any
     risk: Risk | None = None
     """Why it may not be meant: a file that is partial or out of date does this without saying so."""
+
+    def worded(self) -> Worded:
+        return self.field, _text(self.field, self.old), _text(self.field, self.new)
 
 
 def differences(old: Entry | None, given: Action | Product, new: Entry) -> Iterator[Difference]:
@@ -45,6 +52,17 @@ def _flat(entry: Action | Product) -> dict[str, Any]:
     for outer in ("prior", "budget", "suppress"):
         fields |= {f"{outer}.{inner}": value for inner, value in fields.pop(outer, {}).items()}
     return fields
+
+
+def _text(field: str, value: Any) -> str:
+    if value is None:
+        return "(none)"
+    if field == "eligibility":  # never cut: the change may be in its last condition
+        return worded(msgspec.convert(value, list[Condition]))
+    if field in ("starts_at", "ends_at"):
+        return time_text(value)
+    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return text if len(text) <= _VALUE_CHARACTERS else f"{text[:_VALUE_CHARACTERS]}..."
 
 
 def _tested(entry: Action | Product) -> Counter[str | None]:

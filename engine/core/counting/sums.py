@@ -1,4 +1,4 @@
-"""Sums that are kept for ever, of which only a few change at a time. The layout is part of the stored format."""
+"""Many sums, of which only a few change at a time. The layout is part of the stored format."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from engine.core.arrays import Arrays, Floats, Ints, sums_by
 
 MILLIONTHS = 1e6
 """Money is summed as whole millionths. Floats add whole numbers exactly, so no order of events changes a total."""
-_CELL_BITS = 16
+CELL_BITS = 16
 
 
 class PagedSums:
@@ -23,17 +23,22 @@ class PagedSums:
         """The pages that have changed since someone emptied this."""
 
     def add(self, pages: Ints, cells: Ints, columns: Sequence[NDArray[Any]]) -> None:
-        keys, sums = _summed(pages << _CELL_BITS | cells, columns)
-        touched: list[int] = np.unique(keys >> _CELL_BITS).tolist()
+        keys, sums = _summed(pages << CELL_BITS | cells, columns)
+        touched: list[int] = np.unique(keys >> CELL_BITS).tolist()
         old_pages, old_cells, old = self.rows(touched)
         keys, sums = _summed(
-            np.append(old_pages << _CELL_BITS | old_cells, keys), list(np.vstack([old, sums]).T)
+            np.append(old_pages << CELL_BITS | old_cells, keys), list(np.vstack([old, sums]).T)
         )
-        rows = np.column_stack([keys & (1 << _CELL_BITS) - 1, sums])
+        rows = np.column_stack([keys & (1 << CELL_BITS) - 1, sums])
         used = sums.any(axis=1)
-        parts = np.split(rows[used], (keys[used] >> _CELL_BITS).searchsorted(touched[1:]))
+        parts = np.split(rows[used], (keys[used] >> CELL_BITS).searchsorted(touched[1:]))
         self.pages |= {page: part.tobytes() for page, part in zip(touched, parts, strict=False)}
         self.changed.update(touched)
+
+    def drop(self, pages: list[int]) -> None:
+        for page in pages:
+            del self.pages[page]
+        self.changed.update(pages)
 
     def rows(self, pages: Sequence[int] | None = None) -> tuple[Ints, Ints, Floats]:
         """The page, the cell and the sums of each row of these pages, or of all."""

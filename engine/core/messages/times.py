@@ -4,6 +4,8 @@ import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
+import msgspec
+
 from engine.core.messages import limits
 from engine.core.messages.refusals import Refused
 
@@ -35,6 +37,10 @@ def duration_text(length_ms: int) -> str:
     """The shortest exact spelling, in days at most."""
     unit = next(unit for unit, size in _UNITS_MS.items() if unit != "w" and length_ms % size == 0)
     return f"{length_ms // _UNITS_MS[unit]}{unit}"
+
+
+def time_text(time_ms: int) -> str:
+    return str(msgspec.to_builtins(_EPOCH + time_ms * _MILLISECOND))
 
 
 def epoch_ms(time: float | datetime) -> int:

@@ -20,12 +20,19 @@ class BudgetUse(Struct, frozen=True):
     max: int
 
 
+class BindingBudget(BudgetUse, frozen=True):
+    period: str | None
+    is_shared: bool
+    """Whether it is the product's."""
+
+
 class _Bound(NamedTuple):
     """A budget, the id of its action or product, and the actions that it binds."""
 
     name: str
     budget: Budget
     actions: list[str]
+    is_shared: bool = True
 
     def used(self, uses: Mapping[str, Use], now_ms: int) -> int:
         return sum(uses[name].used(self.budget, now_ms) for name in self.actions if name in uses)
@@ -80,9 +87,26 @@ def budget_uses(
     catalogue: Catalogue, stored: Mapping[str, bytes | None], now_ms: int
 ) -> dict[str, BudgetUse]:
     """For people to see, by action or product. Where both have one id, it shows the action's."""
+    return {bound.name: BudgetUse(used, bound.budget.max) for bound, used in _used(catalogue, stored, now_ms)}
+
+
+def binding_budgets(
+    catalogue: Catalogue, stored: Mapping[str, bytes | None], now_ms: int
+) -> dict[str, list[BindingBudget]]:
+    """By action: its product's budget, and its own."""
+    found: dict[str, list[BindingBudget]] = {}
+    for bound, used in _used(catalogue, stored, now_ms):
+        for name in bound.actions:
+            found.setdefault(name, []).append(
+                BindingBudget(used, bound.budget.max, bound.budget.period, bound.is_shared)
+            )
+    return found
+
+
+def _used(catalogue: Catalogue, stored: Mapping[str, bytes | None], now_ms: int) -> list[tuple[_Bound, int]]:
     uses = {name: unpack_use(value) for name, value in stored.items() if value}
     bounds = _bounds(catalogue, [catalogue.slots[name] for name in catalogue.listed()])
-    return {bound.name: BudgetUse(bound.used(uses, now_ms), bound.budget.max) for bound in bounds}
+    return [(bound, bound.used(uses, now_ms)) for bound in bounds]
 
 
 def _bounds(catalogue: Catalogue, slots: Iterable[int]) -> list[_Bound]:
@@ -100,4 +124,6 @@ def _bounds(catalogue: Catalogue, slots: Iterable[int]) -> list[_Bound]:
         for own in products
         if own and own.budget
     ]
-    return shared + [_Bound(own.action_id, own.budget, [own.action_id]) for own in actions if own.budget]
+    return shared + [
+        _Bound(own.action_id, own.budget, [own.action_id], is_shared=False) for own in actions if own.budget
+    ]

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from engine.core.arrays import Rows, hashes, paired
+from engine.core.arrays import Hashes, Rows, hashes, paired
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.contact_limits import ContactLimit
 from engine.core.counting.events import ID_SEED, IMPRESSION, TIMED_IMPRESSION
 from engine.core.messages import CheckedRequest
 from engine.core.outbound import records
-from engine.core.outbound.records import Generations
+from engine.core.outbound.records import ALL_CHANNELS, Generations
 from engine.core.store import Changes, Store
 from engine.core.suppression.spells import people
 
@@ -42,6 +42,16 @@ def reported(rows: Rows, catalogue: Catalogue) -> Rows:
     return contacts
 
 
+def is_at_limit(store: Store, catalogue: Catalogue, person: int, channel: str, now_ms: int) -> bool:
+    """For a customer of whom only the hash is known. It does not see the contacts that format 1 recorded."""
+    state, asked = (
+        records.channel_states(store, [ALL_CHANNELS])[ALL_CHANNELS],
+        [CheckedRequest("", "", channel)],
+    )
+    hashed, now_ms = np.array([person], np.uint64), max(now_ms, state.now_ms)
+    return Contacts(store, catalogue, asked, NO_CONTACTS, state.contacts, now_ms, hashed).at_limit(0)
+
+
 class Contacts:
     """The contacts of the customers in some requests and in some reports. Requests are named by their places."""
 
@@ -53,7 +63,9 @@ class Contacts:
         reports: Rows,
         generations_ms: Sequence[int],
         now_ms: int,
+        hashed: Hashes | None = None,
     ) -> None:
+        """`hashed` stands in for the requests' customers."""
         settings, customers = catalogue.settings, [request.customer_id for request in requests]
         self._now_ms, self._total = now_ms, settings.total_limit
         self._channels = [catalogue.channels[request.channel].number for request in requests]
@@ -68,7 +80,7 @@ class Contacts:
         self._requests: list[int] = asked[:, 0].tolist()
 
         reports = reports.compress(reports["time_ms"] > now_ms - settings.contact_memory_ms)
-        persons = np.append(people(customers), reports["person"])
+        persons = np.append(people(customers) if hashed is None else hashed, reports["person"])
         ids = np.column_stack([persons, np.zeros_like(persons)])
         self.generations = Generations(ids, generations_ms, now_ms, settings.contact_memory_ms)
         stored, self._keys = self.generations.recall(store), self.generations.keys

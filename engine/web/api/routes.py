@@ -1,6 +1,6 @@
 """The paths under /v1, and those for probes and Prometheus."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from engine.core.catalogue.products import product_of
 from engine.core.counting.intake import Kind
 from engine.core.evaluation.report import dimensions
 from engine.core.messages import CheckedAction, codec
+from engine.core.messages.refusals import BadItem
 from engine.errors import BadInput
 from engine.runtime import metrics
 from engine.runtime.batcher import shared
@@ -20,7 +21,7 @@ from engine.runtime.connection import blocking
 from engine.web.api import openapi
 from engine.web.api.openapi import Accepted, Readiness
 from engine.web.api.service import DecisionService
-from engine.web.http.bodies import query_of, read_body
+from engine.web.http.bodies import Body, query_of, read_body
 from engine.web.http.problems import Problem, answer, json_answer
 from engine.web.http.router import Routes
 
@@ -50,12 +51,12 @@ class Api:
 
     async def _decide(self, request: web.BaseRequest) -> web.Response:
         body = await read_body(request)
-        decisions = await self._service.decide(body)
+        decisions = await self._noting_refusals(body, self._service.decide(body))
         return json_answer(b"[%b]" % b",".join(decisions) if body.listed else decisions[0])
 
     async def _record(self, kind: Kind, request: web.BaseRequest) -> web.Response:
         body = await read_body(request)
-        await self._service.record(kind, body)
+        await self._noting_refusals(body, self._service.record(kind, body))
         return answer(Accepted(len(body.values)))
 
     async def _change(
@@ -63,8 +64,17 @@ class Api:
     ) -> web.Response:
         body = await read_body(request)
         items = list(map(msgspec.Raw, body.values))
-        await self._service.change_catalogue(lambda client: send(client, items), body.size)
+        await self._noting_refusals(
+            body, self._service.change_catalogue(lambda client: send(client, items), body.size)
+        )
         return answer(Accepted(len(items)))
+
+    async def _noting_refusals[T](self, body: Body, work: Awaitable[T]) -> T:
+        try:
+            return await work
+        except BadItem as refusal:
+            self._service.refusals.note(refusal, len(body.values))
+            raise
 
     async def _products(self, request: web.BaseRequest) -> web.Response:
         query, view = query_of(request, openapi.Listing), self._service.view

@@ -20,6 +20,7 @@ from engine.runtime.batcher import Batcher
 from engine.runtime.metrics import decision_counter
 from engine.web.api.decision_log import DecisionLog
 from engine.web.api.outbound import OutboundClient
+from engine.web.api.refusals import RecentRefusals
 from engine.web.api.request_batch import RequestBatch, dealt
 from engine.web.api.sender import sender
 from engine.web.api.view import WebView
@@ -40,6 +41,7 @@ class DecisionService:
         self.view = WebView(cluster)
         self.outbound = OutboundClient(self.view)
         self.log = DecisionLog(cluster, self.view.catalogue)
+        self.refusals = RecentRefusals()
         self._send = sender(cluster)
         self._inbound = Batcher(self._decide_together)
         self._deciding, self._waiting = Capacity("being decided"), Capacity("waiting for Kafka")

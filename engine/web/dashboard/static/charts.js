@@ -2,7 +2,7 @@
 
 import { colourOf } from "./colours.js";
 import { axisEnd, curve, outline, polyline } from "./density.js";
-import { byId, html, svg } from "./dom.js";
+import { byId, html, named, show, svg } from "./dom.js";
 import { amount, count, percent, rate } from "./format.js";
 
 const HEIGHT = 220, TOP = 8, FLOOR = HEIGHT - 24;
@@ -13,8 +13,9 @@ export function drawCharts(channel) {
   drawBeliefs(byId("beliefs"), rows.filter((row) => row.belief));
   drawTraffic(byId("traffic"), channel);
   const others = channel.actions - rows.length;
-  const entry = (colour, text) => html("li", { class: `named ${colour}` }, html("bdi", { title: text }, text));
-  byId("legend").replaceChildren(
+  const entry = (colour, text) => html("li", { class: `named ${colour}` }, named(text));
+  show(
+    byId("legend"),
     ...rows.map((row) => entry(colourOf(row.action_id), row.action_id)),
     ...(others ? [entry("series-other", `${count(others)} more`)] : []),
   );
@@ -33,19 +34,19 @@ function drawBeliefs(box, rows) {
     // True heights would flatten every action but the surest.
     const y = (height) => FLOOR - height * Math.sqrt(peak / tallest) * (FLOOR - TOP);
     const title = svg("title", {}, `${row.action_id}: ${rate(row.belief.propensity)}`);
-    return svg("path", { class: `density ${row.status} ${colourOf(row.action_id)}`, d: outline(points, x, y) }, title);
+    return svg("path", { class: `density ${row.state === "offered" ? "" : "stopped"} ${colourOf(row.action_id)}`, d: outline(points, x, y) }, title);
   });
   box.classList.toggle("crowded", rows.length > 6);
-  box.replaceChildren(frame(width, "Densities of the response rates; the table below has the figures", grid, shapes));
+  show(box, frame(width, "Densities of the response rates; the table below has the figures", grid, shapes));
 }
 
 function drawTraffic(box, channel) {
   const steps = pooled(channel), { times } = channel;
   if (!steps.length) {
-    box.replaceChildren(html("p", { class: "muted nothing" }, "No impressions in this period yet."));
+    show(box, html("p", { class: "muted nothing" }, "No impressions in this period."));
     return;
   }
-  const width = widthOf(box), start = steps[0].from, length = times.at(-1) - start;
+  const width = widthOf(box), start = steps[0].from, length = times.at(-1) - start || 1;
   const x = (time) => 40 + ((time - start) / length) * (width - 42);
   const y = (share) => FLOOR - share * (FLOOR - TOP);
   const runs = unbroken(steps);
@@ -68,7 +69,7 @@ function drawTraffic(box, channel) {
     const label = new Date(time).toLocaleTimeString("en-GB", { timeStyle: length < 600_000 ? "medium" : "short" });
     return svg("text", { x: x(time), y: HEIGHT - 6, "text-anchor": anchor }, label);
   });
-  box.replaceChildren(frame(width, "Shares of traffic over time; the table below has the figures", shares, bands, clock));
+  show(box, frame(width, "Shares of traffic over time; the table below has the figures", shares, bands, clock));
 }
 
 // Steps with stacked shares. Thin traffic is pooled over a few samples, or the chart would be mostly noise.
@@ -96,7 +97,7 @@ function unbroken(steps) {
   return runs;
 }
 
-function ticks(end, most) {
+export function ticks(end, most) {
   const decade = 10 ** Math.floor(Math.log10(end / most));
   const step = [1, 2, 5, 10].map((factor) => factor * decade).find((size) => end / size <= most);
   return Array.from({ length: Math.floor(end / step + 1e-9) + 1 }, (_, n) => n * step);
@@ -104,5 +105,5 @@ function ticks(end, most) {
 
 const widthOf = (box) => Math.max(box.clientWidth, 200);
 
-const frame = (width, label, ...parts) =>
+export const frame = (width, label, ...parts) =>
   svg("svg", { viewBox: `0 0 ${width} ${HEIGHT}`, height: HEIGHT, role: "img", "aria-label": label }, ...parts);

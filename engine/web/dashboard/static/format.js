@@ -24,4 +24,9 @@ export function duration(ms) {
   return ms < 5_400_000 ? `${Math.round(ms / 60_000)} min` : `${Math.round(ms / 3_600_000)} h`;
 }
 
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+// In the unit of the responses' values, whatever that is.
+export function money(number, signDisplay = "exceptZero") {
+  const size = Math.abs(number), decimals = size < 1000 && size ? 2 : 0;
+  const digits = size && size < 0.1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
+  return number.toLocaleString("en", { signDisplay, ...digits }).replace("-", "−");
+}

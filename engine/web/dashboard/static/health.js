@@ -1,8 +1,11 @@
-// Health, lag and dead letters.
+// What needs attention, and behind it the lag, the workers and the dead letters.
 
-import { byId, html, say } from "./dom.js";
-import { count, duration, sentence } from "./format.js";
+import { byId, facts, finding, html, muted, show } from "./dom.js";
+import { count, duration } from "./format.js";
+import { sentence, withCode } from "./words.js";
 
+const OLD_MS = 45_000, BEHIND_MS = 20_000, LISTED = 5;
+const ROLES = { learn: "Learning", train: "Personal model", decide: "Deciding", outbound: "Outbound" };
 const CAUSES = {
   not_json: "Not JSON",
   invalid: "Missing or wrong field",
@@ -15,38 +18,42 @@ const CAUSES = {
   input_lost: "Deleted before it was read",
 };
 
-export function drawVerdict(kind, text) {
+// Why the figures cannot be trusted to be current, if that is so. `silence` is the time since they came.
+export function outOfDate({ failure, status, status_age_ms: age }, silence) {
+  if (failure) return "the engine cannot reach Kafka";
+  if (!status) return null;
+  if (!status.workers.learn) return "no worker is learning";
+  if (status.beliefs_age_ms > BEHIND_MS) return `learning is ${duration(status.beliefs_age_ms)} behind`;
+  return age + silence > OLD_MS && `the last check was ${duration(age + silence)} ago`;
+}
+
+export function drawHealth(state, silence, trouble) {
+  const status = state?.status, problems = status?.problems ?? [], warnings = [...(state?.refusals ?? []), ...(status?.warnings ?? [])];
+  const [kind, verdict] = trouble ? ["bad", trouble]
+    : problems.length ? ["bad", "Needs attention"]
+    : warnings.length ? ["warn", warnings.length > 1 ? "Warnings" : "Warning"]
+    : status ? ["good", "Healthy"] : ["", "Checking"];
   byId("verdict").className = `pill ${kind}`;
-  say(byId("verdict"), text);
+  show(byId("verdict"), verdict);
+
+  const all = [...problems.map((own) => finding("bad", withCode(own.detail))), ...warnings.map((own) => finding("warn", withCode(own.detail)))];
+  const more = all.length > LISTED && html("details", {}, html("summary", {}, `${count(all.length - LISTED)} more`), all.slice(LISTED));
+  byId("attention").hidden = !all.length;
+  show(byId("needs"), all.slice(0, LISTED), more);
+  show(byId("checked"), status ? `Checked ${duration(state.status_age_ms + silence)} ago.` : "Checking…");
+  show(byId("findings"), status && details(status));
 }
 
-export function drawHealth({ status, status_age_ms: age, failure }) {
-  if (failure || status?.problems.length) drawVerdict("bad", "Needs attention");
-  else if (status?.warnings.length) drawVerdict("warn", status.warnings.length > 1 ? "Warnings" : "Warning");
-  else drawVerdict(status ? "good" : "", status ? "Healthy" : "Checking");
-
-  const note = html("p", { class: "muted" }, status ? `Checked ${duration(age)} ago.` : "Checking…");
-  byId("findings").replaceChildren(note, ...(status ? details(status) : []));
-}
-
-function details({ problems, warnings, lag, beliefs_age_ms: age, workers, dead_letters: letters }) {
-  const finding = (kind) => ({ detail }) => html("p", { class: `finding ${kind}` }, sentence(detail));
-  const causes = Object.entries(letters).sort((a, b) => b[1] - a[1]);
+function details({ lag, beliefs_age_ms: age, workers, dead_letters: letters, older_dead_letters: older }) {
   const keepingUp = [
     ["Beliefs behind by", age === null ? "–" : duration(age)],
     ...Object.entries(lag).map(([topic, waiting]) => [`${sentence(topic)} waiting`, count(waiting)]),
-    ["Workers", count(Math.max(...Object.values(workers)))],
   ];
-  const refused = causes.map(([code, total]) => [[CAUSES[code] ?? "", " ", html("code", {}, code)], count(total)]);
-  return [
-    ...problems.map(finding("bad")),
-    ...warnings.slice(0, 10).map(finding("warn")),
-    html("div", { class: "columns" }, list("Lag", keepingUp), list("Dead letters", refused)),
-  ];
+  const causes = Object.entries(letters).sort((a, b) => b[1] - a[1]);
+  const refused = causes.map(([code, total]) => [CAUSES[code] ?? code, count(total)]);
+  if (older) refused.push(["Older ones", `about ${count(older)}`], ["In all", `about ${count(causes.reduce((sum, [, total]) => sum + total, older))}`]);
+  const roles = Object.entries(workers).map(([role, number]) => [ROLES[role], count(number)]);
+  return html("div", { class: "columns" }, list("Lag", keepingUp), list("Workers in each role", roles), list("Refused messages", refused));
 }
 
-function list(title, entries) {
-  const lines = entries.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)));
-  const content = lines.length ? html("dl", { class: "facts" }, lines) : html("p", { class: "muted" }, "None.");
-  return html("div", {}, html("h3", {}, title), content);
-}
+const list = (title, entries) => html("div", {}, html("h3", {}, title), entries.length ? facts(entries) : muted("None."));

@@ -1,93 +1,111 @@
 // Keeps the page in step with the server, and with what the visitor has chosen.
 
-import { get, post } from "./calls.js";
+import { get } from "./calls.js";
 import { drawCharts } from "./charts.js";
 import { assignColours } from "./colours.js";
-import { byId, html, muted, say } from "./dom.js";
+import { drawDetail } from "./detail.js";
+import { byId, html, muted, named, show } from "./dom.js";
+import { onEdit } from "./editor.js";
 import { drawFigures } from "./figures.js";
-import { sentence } from "./format.js";
-import { drawHealth, drawVerdict } from "./health.js";
-import { drawTable, heldSlots, onSwitch } from "./table.js";
-import { clearExplanation, onExplain } from "./why.js";
+import { drawGains } from "./gains.js";
+import { drawHealth, outOfDate } from "./health.js";
+import { onSwitch } from "./switches.js";
+import { drawTable, heldSlots } from "./table.js";
+import { address, subject, view } from "./view.js";
+import { drawWhy, onExplain } from "./why.js";
+import { sentence } from "./words.js";
 
 const RETRY_MS = 3000;
-const view = { channel: new URLSearchParams(location.search).get("channel") ?? "", search: "", order: "best", page: 0, span: "5m" };
-let state, timer, latest = 0;
+let state, stateIsFor, receivedAt, failure, timer, latest = 0;
 
 async function refresh(hold = heldSlots()) {
   clearTimeout(timer);
-  const turn = ++latest;
-  const outcome = await get("state", { ...view, hold }).catch((error) => error);
+  const turn = ++latest, asked = location.search, { action, product, ...chosen } = view();
+  const outcome = await (subject() ? get("detail", subject()) : get("state", { ...chosen, hold })).catch((error) => error);
   if (turn !== latest) return;
   if (byId("live").checked && !document.hidden) timer = setTimeout(refresh, outcome.refresh_ms ?? RETRY_MS);
-  if (outcome instanceof Error) {
-    drawVerdict("bad", "Offline");
-    warn(outcome.message);
-  } else {
-    state = outcome;
-    draw();
-  }
+  failure = outcome instanceof Error && outcome;
+  if (!failure) [state, stateIsFor, receivedAt] = [outcome, asked, Date.now()];
+  draw();
 }
 
-function choose(changes) {
-  Object.assign(view, { page: 0 }, changes);
-  refresh("");
+// Another channel or another page is a step that Back undoes. A filter is not.
+function go(changes, { step = false } = {}) {
+  history[step ? "pushState" : "replaceState"](null, "", location.origin + location.pathname + address(changes));
+  follow(step);
+}
+
+function follow(isStep) {
+  const chosen = view();
+  for (const id of ["search", "listed", "order"]) if (byId(id).value !== chosen[id]) byId(id).value = chosen[id];
+  for (const input of byId("spans").querySelectorAll("input")) input.checked = input.value === chosen.span;
+  if (isStep) draw();
+  return refresh("");
 }
 
 function draw() {
-  const { channel, settings } = state;
-  say(byId("about"), `${state.prefix} · ${settings.policy} policy`);
-  warn(state.failure);
-  drawHealth(state);
-  byId("empty").hidden = Boolean(channel);
+  drawAge();
+  // Figures are never shown under the name of another channel, another filter or another action.
+  const fits = state && stateIsFor === location.search, channel = fits && state.channel, detail = fits && state.detail;
+  byId("home").hidden = Boolean(subject());
+  byId("back").hidden = !subject();
+  byId("back").href = address({});
+  byId("detail").hidden = !detail;
   byId("channel").hidden = byId("why").hidden = !channel;
+  byId("empty").hidden = !state || state.channels.length > 0;
+  byId("tabs").hidden = byId("gains").hidden = !state?.channels.length;
+  document.title = `${subject() ? `${subject().name} · ` : ""}Decision engine`;
+  if (!state) return;
+  show(byId("about"), `${state.prefix} · ${state.settings.policy} policy`);
+  drawGains(state);
+  drawChannels(state.channels, channel ? channel.name : view().channel);
+  drawWhy(state, channel);
+  if (detail) drawDetail(detail, state.version);
   if (!channel) return;
-  view.page = channel.page;
   assignColours(channel.charted.map(({ row }) => row.action_id));
-  drawChannels(state.channels, channel.name);
   drawFigures(channel);
   drawCharts(channel);
-  drawTable(channel, settings);
+  drawTable(channel, state.settings);
 }
 
-// Channels are only ever added.
-function drawChannels(channels, chosen) {
-  const box = byId("channels");
-  for (const [name, direction] of channels.slice(box.children.length)) {
-    const input = html("input", { type: "radio", name: "channel", value: name });
-    box.append(html("label", {}, input, html("bdi", {}, name), muted(direction)));
-  }
-  for (const input of box.querySelectorAll("input")) input.checked = input.value === chosen;
-}
-
-function warn(cause) {
+// This also runs each second, so that an age goes on while no answer comes.
+function drawAge() {
+  const silence = Date.now() - receivedAt, isLive = byId("live").checked;
+  const isMistake = ["not_found", "invalid"].includes(failure?.cause);
+  const cause = failure ? failure.message : state && isLive && outOfDate(state, silence);
+  show(byId("banner"), cause && `${sentence(cause)}.${isMistake || !state ? "" : " These figures are out of date."}`);
   byId("banner").hidden = !cause;
-  say(byId("banner"), cause ? `${sentence(cause)}. These figures may be out of date.` : "");
+  document.body.classList.toggle("stale", Boolean(cause) && !isMistake);
+  drawHealth(state, silence, failure && !isMistake ? "Offline" : cause && !isMistake && "Out of date");
 }
 
-byId("channels").addEventListener("change", ({ target }) => {
-  history.replaceState(null, "", `?${new URLSearchParams({ channel: target.value })}`);
-  clearExplanation();
-  byId("search").value = "";
-  choose({ channel: target.value, search: "" });
-});
-byId("spans").addEventListener("change", ({ target }) => choose({ span: target.value, page: view.page }));
-byId("order").addEventListener("change", ({ target }) => choose({ order: target.value }));
-byId("search").addEventListener("input", ({ target }) => choose({ search: target.value }));
-byId("previous").addEventListener("click", () => choose({ page: Math.max(view.page - 1, 0) }));
-byId("next").addEventListener("click", () => choose({ page: view.page + 1 }));
-byId("live").addEventListener("change", () => refresh());
-document.addEventListener("visibilitychange", () => byId("live").checked && !document.hidden && refresh());
-addEventListener("resize", () => state?.channel && drawCharts(state.channel));
+function drawChannels(channels, chosen) {
+  show(byId("channels"), channels.map(([name, direction]) =>
+    html("label", { "data-key": name }, html("input", { type: "radio", name: "channel", value: name }), named(name), muted(direction))));
+  for (const input of byId("channels").querySelectorAll("input")) input.checked = input.value === chosen;
+}
 
-onExplain(() => state);
-onSwitch(async (name, status) => {
-  try {
-    await post("switch", { action_id: name, status });
-    say(byId("notice"), `${name} is ${status}.`);
-  } catch (error) {
-    say(byId("notice"), `Could not confirm the change to ${name}: ${error.message}.`);
-  }
-  refresh();
+byId("channels").addEventListener("change", ({ target }) => go({ channel: target.value }, { step: true }));
+byId("spans").addEventListener("change", ({ target }) => go({ span: target.value, page: view().page }));
+for (const id of ["search", "listed", "order"]) byId(id).addEventListener("input", ({ target }) => go({ [id]: target.value }));
+for (const [id, step] of [["previous", -1], ["next", 1]]) {
+  byId(id).addEventListener("click", () => go({ page: Math.max(state.channel.page + step, 0) }));
+}
+byId("live").addEventListener("change", () => refresh());
+document.addEventListener("click", async (event) => {
+  const link = event.target.closest('a[href^="?"]');
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.pushState(null, "", location.origin + location.pathname + link.getAttribute("href"));
+  await follow(true);
+  byId(subject() ? "subject" : "actions-title").focus();
 });
-refresh();
+document.addEventListener("visibilitychange", () => byId("live").checked && !document.hidden && refresh());
+addEventListener("popstate", () => follow(true));
+addEventListener("pageshow", () => follow(true));
+addEventListener("resize", draw);
+setInterval(drawAge, 1000);
+
+onExplain();
+onSwitch(draw, refresh);
+onEdit(() => state, (name) => (name ? go({ action: name }, { step: true }) : refresh()));

@@ -1,83 +1,82 @@
-// The page of actions. Rows are updated in place, so that the focus survives.
+// The page of actions.
 
 import { colourOf } from "./colours.js";
 import { axisEnd, curve, outline } from "./density.js";
-import { byId, html, meter, muted, say, svg } from "./dom.js";
+import { byId, html, meter, muted, named, show, svg } from "./dom.js";
 import { amount, chance, count, percent, rate } from "./format.js";
+import { switchButton } from "./switches.js";
+import { address } from "./view.js";
+import { budgetLimit, STATES } from "./words.js";
 
+const RESTING_MS = 4000;
 const body = byId("rows");
-const LABELS = [...document.querySelectorAll("#actions thead th")].map((cell) => [cell.textContent, cell.className]);
+const LABELS = [...document.querySelectorAll("#actions thead th")].slice(1, -1).map((cell) => [cell.textContent, cell.className]);
+let pointedAt = 0;
 
-// The rows that must stay where they are, because someone may be about to press one's button.
-export const heldSlots = () =>
-  body.matches(":hover, :has(:focus-visible)") ? [...body.rows].map((line) => line.dataset.slot).join() : "";
+body.addEventListener("pointermove", () => (pointedAt = Date.now()));
 
-export function onSwitch(handle) {
-  body.addEventListener("click", ({ target }) => {
-    if (target.matches("button")) handle(target.value, target.dataset.next);
-  });
+// The rows that must stay where they are, because someone may be about to press a button or copy a text.
+export function heldSlots() {
+  const pointing = body.matches(":hover") && Date.now() < pointedAt + RESTING_MS;
+  const selecting = !getSelection().isCollapsed && getSelection().containsNode(body, true);
+  return pointing || selecting || body.matches(":has(:focus-visible)") ? [...body.rows].map((line) => line.dataset.key).join() : "";
 }
 
 export function drawTable(channel, settings) {
-  const { rows, found, page, page_rows: size } = channel;
+  const { rows, found, page, page_rows: size, elsewhere } = channel;
   const end = axisEnd(rows.map((row) => row.belief).filter(Boolean));
-  const old = new Map([...body.rows].map((line) => [line.dataset.slot, line]));
-  const lines = rows.map((row, n) => {
-    const line = old.get(String(row.slot)) ?? newLine(row);
-    fill(line, row, cells(row, channel.budgets?.[n], end, settings));
-    return line;
-  });
-  if (lines.length !== old.size || lines.some((line, n) => line !== body.rows[n])) body.replaceChildren(...lines);
+  show(body, rows.map((row) => line(row, cells(row, end, settings))));
   byId("actions").classList.toggle("inbound", channel.direction === "inbound");
 
-  const first = page * size, last = first + rows.length;
-  say(byId("range"), found ? `${count(first + 1)}–${count(last)} of ${count(found)}` : "No action matches");
+  const first = page * size, last = Math.min(first + size, found);
+  show(byId("range"), found ? `${count(first + 1)}–${count(last)} of ${count(found)}` : "No action on this channel matches");
+  const links = elsewhere.map(([name, number], n) => [n ? ", " : "", html("a", { href: address({ channel: name }) }, named(name)), ` (${count(number)})`]);
+  show(byId("elsewhere"), links.length && ["Also found on ", links]);
   for (const [id, spent] of [["previous", !page], ["next", last >= found]]) {
     byId(id).hidden = found <= size;
     byId(id).ariaDisabled = spent; // a disabled button would drop the focus
   }
 }
 
-function newLine(row) {
-  const middle = LABELS.slice(1, -1).map(([label, kind]) => html("td", { "data-label": label, class: kind }));
-  const button = html("button", { type: "button", value: row.action_id });
-  return html("tr", { "data-slot": row.slot }, html("th", { scope: "row" }), middle, html("td", {}, button));
+export const actionLink = (name) => html("a", { href: address({ action: name }) }, named(name));
+
+export function stateLabel({ state, status }) {
+  const byProduct = ["paused", "retired"].includes(state) && status !== state;
+  return state !== "offered" && html("span", { class: "pill warn" }, byProduct ? `Product ${state}` : STATES[state]);
 }
 
-function fill(line, row, contents) {
-  line.className = `${row.status} ${colourOf(row.action_id)}`;
-  contents.forEach((content, n) => line.cells[n].replaceChildren(...[content].flat().filter(Boolean)));
-  const button = line.querySelector("button"), paused = row.status === "paused";
-  say(button, paused ? "Resume" : "Pause");
-  button.dataset.next = paused ? "active" : "paused";
-  button.ariaLabel = `${button.textContent} ${row.action_id}`;
+export const budgetUse = (budgets) =>
+  budgets.map((own) => html("span", { class: "budget" },
+    `${count(own.used)} of ${budgetLimit(own)}`, own.is_shared && muted(" (product)"), meter(own.max ? own.used / own.max : 1)));
+
+function line(row, contents) {
+  const notes = [row.product_id !== row.action_id && row.product_id, row.worth !== 1 && `worth ${amount(row.worth)}`, row.rules && `if ${row.rules}`].filter(Boolean);
+  return html("tr", { "data-key": row.slot, class: `${row.state === "offered" ? "" : "stopped"} ${colourOf(row.action_id)}` },
+    html("th", { scope: "row" }, html("span", { class: "named" }, actionLink(row.action_id)), stateLabel(row), notes.length && muted(notes.join(" · "))),
+    LABELS.map(([label, kind], n) => html("td", { "data-label": label, class: kind }, contents[n])),
+    html("td", {}, switchButton("action", row.action_id, row.status)));
 }
 
-function cells(row, budget, end, settings) {
+function cells(row, end, settings) {
   const { belief } = row;
   const reach = row.reach < 1 ? ` · reach ${percent(row.reach)}` : "";
   const progress = `${count(belief?.peak_positives ?? 0)} of ${count(settings.maturity_threshold)}${reach}`;
   return [
-    [
-      html("span", { class: "named" }, html("bdi", { title: row.action_id }, row.action_id)),
-      row.status === "paused" && html("span", { class: "pill warn" }, "Paused"),
-      row.worth !== 1 && muted(`worth ${amount(row.worth)}`),
-    ],
     belief ? beliefCell(belief, end) : "–",
     row.best === null ? "–" : [chance(row.best), meter(row.best)],
     row.share === null ? "–" : percent(row.share),
-    ...["impressions", "pending", "late"].map((name) => count(belief?.[name] ?? 0)),
+    ...["impressions", "positives", "pending", "late"].map((name) => count(belief?.[name] ?? 0)),
     [row.maturity < 1 ? progress : "Mature", meter(row.maturity)],
-    budget ? [`${count(budget.used)} of ${count(budget.max)}`, meter(budget.max ? budget.used / budget.max : 1)] : "–",
+    row.budgets.length ? budgetUse(row.budgets) : "–",
   ];
 }
 
 function beliefCell(belief, end) {
-  const d = outline(curve(belief, end).points, (share) => 1 + (share / end) * 118, (height) => 31 - height * 28);
+  const d = outline(curve(belief, end).points, (share) => 1 + (share / end) * 88, (height) => 31 - height * 28);
   const density = svg(
     "svg",
-    { viewBox: "0 0 120 32", width: 120, height: 32, "aria-hidden": true },
-    svg("line", { class: "grid", x1: 0, x2: 120, y1: 31, y2: 31 }),
+    { viewBox: "0 0 90 32", width: 90, height: 32, "aria-hidden": true },
+    svg("line", { class: "grid", x1: 0, x2: 90, y1: 31, y2: 31 }),
     svg("path", { class: "density", d }),
   );
   const figures = html("span", {}, html("b", {}, rate(belief.propensity)), muted(`${rate(belief.low)}–${rate(belief.high)}`));
