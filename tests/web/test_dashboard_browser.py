@@ -345,7 +345,7 @@ def test_a_refresh_keeps_selected_text_a_resting_pointer_hides_nothing_and_two_c
 
 
 def test_a_thousand_actions_by_keyboard_alone(browser, site):
-    channel = site.new_channel(actions=1_000)
+    *_, channel = (site.new_channel(actions=actions) for actions in [1] * 11 + [1_000])
     with visit(browser, site, channel, color_scheme="dark") as page:
 
         def tab_to(selector):

@@ -46,7 +46,7 @@ _ORDERS: dict[Order, Callable[[Row], Any]] = {
     "pending": lambda row: -_field(row, "pending"),
     "late": lambda row: -_field(row, "late"),
     "maturity": lambda row: row.maturity,
-    "name": lambda row: _folded(row.action_id),
+    "name": lambda row: row.action_id.casefold(),
 }
 _STATES: dict[Listed, tuple[str, ...]] = {
     "current": ("offered", "paused", "not_started", "ended", "budget"),

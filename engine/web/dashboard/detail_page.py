@@ -19,6 +19,7 @@ from engine.web.http.problems import Problem
 
 _TREND_DAYS, _LEAST_DAYS = 60, 14
 _PICTURED_ACTIONS, _PICTURED_ATTRIBUTES = 6, 6
+_WORTH_SHOWING = 0.05
 
 
 class Subject(Struct, frozen=True):
@@ -63,7 +64,11 @@ def likes(rows: list[Row], reports: dict[str, ChannelPredictors]) -> Iterator[di
             name: own.actions.get(row.action_id, [])
             for name, own in (report.attributes.items() if report else ())
         }
-        levels = {name: own for name, own in known.items() if any(level.lift != 1 for level in own)}
+        levels = {
+            name: own
+            for name, own in known.items()
+            if any(abs(level.lift - 1) > _WORTH_SHOWING for level in own)
+        }
         strongest = sorted(
             levels, key=lambda name: -np.ptp(np.log([max(own.lift, 1e-3) for own in levels[name]]))
         )

@@ -11,7 +11,7 @@ from engine.core.learning.personal.report import ChannelPredictors
 from engine.core.messages import CheckedAction, CheckedRequest, Condition, Decision
 
 _FIELDS = 40
-_KINDS = {float: "number", bool: "boolean", list: "list", str: "text", None: "any"}
+_KINDS: dict[type | None, str] = {float: "number", bool: "boolean", list: "list", str: "text", None: "any"}
 
 
 def outbound_facts(client: Client, request: CheckedRequest) -> tuple[set[str], bool]:

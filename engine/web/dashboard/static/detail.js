@@ -19,7 +19,7 @@ export function drawDetail(detail, version) {
     stateLabel(row || { state: definition.status === "active" ? "offered" : definition.status, status: definition.status }));
   show(byId("subject-switch"), switchButton(kind, name, definition.status));
   show(byId("subject-figures"),
-    row.belief ? figure("Response rate", rate(row.belief.propensity), `95% interval ${rate(row.belief.low)} to ${rate(row.belief.high)}`)
+    row.belief ? figure("Expected response, over all customers", rate(row.belief.propensity), `95% interval ${rate(row.belief.low)} to ${rate(row.belief.high)}`)
       : figure("Actions", count(detail.actions), "on all channels"),
     figure("Impressions", count(totals.impressions), "since it began"),
     figure("Positives", count(totals.positives), totals.impressions ? `${rate(totals.positives / totals.impressions)} of impressions` : "None yet"),

@@ -20,7 +20,7 @@ let state, stateIsFor, receivedAt, failure, timer, latest = 0;
 
 async function refresh(hold = heldSlots()) {
   clearTimeout(timer);
-  const turn = ++latest, asked = location.search, { action, product, ...chosen } = view();
+  const turn = ++latest, asked = view(), { action, product, ...chosen } = asked;
   const outcome = await (subject() ? get("detail", subject()) : get("state", { ...chosen, hold })).catch((error) => error);
   if (turn !== latest) return;
   if (byId("live").checked && !document.hidden) timer = setTimeout(refresh, outcome.refresh_ms ?? RETRY_MS);
@@ -46,7 +46,9 @@ function follow(isStep) {
 function draw() {
   drawAge();
   // Figures are never shown under the name of another channel, another filter or another action.
-  const fits = state && stateIsFor === location.search, channel = fits && state.channel, detail = fits && state.detail;
+  const same = (name) => stateIsFor[name] === view()[name], fits = state && ["channel", "action", "product"].every(same);
+  const channel = fits && state.channel, detail = fits && state.detail;
+  byId("actions").hidden = byId("traffic").hidden = Boolean(failure) && fits && !Object.keys(view()).every(same);
   byId("home").hidden = Boolean(subject());
   byId("back").hidden = !subject();
   byId("back").href = address({});

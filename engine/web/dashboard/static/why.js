@@ -2,7 +2,7 @@
 
 import { post } from "./calls.js";
 import { byId, finding, html, meter, muted, named, show } from "./dom.js";
-import { amount, count, percent, rate } from "./format.js";
+import { amount, chance, count, rate } from "./format.js";
 import { sentence } from "./words.js";
 
 const RANKED = 5, NAMED = 6;
@@ -94,13 +94,13 @@ function chosen({ actions, reason, group, shadow }, policy) {
     return html("li", {}, named(name), muted(`expected ${rate(propensity)}, drew ${rate(draw)}${weighed}`), meter(priority / top), muted(reasons(offer)));
   });
   return [
-    finding("good", html("b", {}, named(actions[0].action_id)), ` would be offered. ${how(group, policy)} It comes first ${percent(actions[0].probability)} of the time.`),
+    finding("good", html("b", {}, named(actions[0].action_id)), ` would be offered. ${how(group, policy)} It comes first ${chance(actions[0].probability)} of the time.`),
     html("ol", { class: "ranking" }, ranking),
   ];
 }
 
 const reasons = ({ because }) =>
-  (because ?? []).map(({ attribute, lift }) => `${attribute} ${lift > 1 ? "raises" : "lowers"} the odds ×${amount(lift)}`).join(", ");
+  (because ?? []).map(({ attribute, lift }) => `${attribute} ${lift > 1 ? "raises" : "lowers"} the odds ×${lift.toFixed(2)}`).join(", ");
 
 function how(group, policy) {
   if (group === "control") return "This customer is in the control group, so it was picked at random.";
