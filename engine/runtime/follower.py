@@ -29,8 +29,6 @@ class Follower(View):
         self.inputs, self.awaited = inputs, [own for own in self.partitions if own in CATALOGUE + SUPPRESSION]
         self.ends: dict[Partition, int] = {}
         """How far `caught_up` last found the `awaited` partitions to go."""
-        self.updates = 0
-        """Grows whenever beliefs or caps are found to have changed."""
         self.on_news: Callable[[], None] = lambda: None
         """Called when any record has been applied."""
         self.caught_up = shared(self._catch_up)
@@ -38,7 +36,6 @@ class Follower(View):
 
     def decider(self) -> Decider:
         if self.beliefs.unread or self.reach_caps.unread:
-            self.updates += 1
             self._decider.update(self.beliefs.changes(), self.reach_caps.changes())
         if self._unread_models:
             self._decider.use(self.models())

@@ -63,6 +63,15 @@ def test_a_stored_sample_opens_with_its_folder_and_without(version, killed, tmp_
                     10,
                 )
 
+                client.sync()
+                assert {
+                    row["action"]: (row["impressions"], row["positives"]) for row in client.report(["action"])
+                } == {
+                    name: (own.impressions, own.positives)
+                    for name, own in client.beliefs().items()
+                    if own.impressions
+                }
+
                 assert all(decision.repeat and decision.actions for decision in client.decide(ASKED))
                 again = client.decide(
                     [ASKED[0] | {"request_id": clicked, "customer_id": n} for n in range(8)]
