@@ -24,6 +24,8 @@ ACTIONS = [f"web-{number}" for number in range(8)]
 BUDGETS = {"scarce": 150, "plenty": 10**9}
 CONTACTS, KINDS, PRODUCTS = 2, ("impressions", "responses"), {"letter": "gold"}
 PATIENCE_S = 120
+TICK_S = 0.3
+"""Traffic comes in bursts, since each costs every agent a transaction."""
 RULE = {"after_positive": "1d", "after_ignored": {"count": 3, "within": "10s", "pause": "1d"}}
 RULE_MS = {"after_positive": 86_400_000, "count": 3, "within": 10_000, "pause": 86_400_000}
 
@@ -229,7 +231,7 @@ class Rig:
             due, later = later, []
             for topic, message in due:
                 send(topic, message)
-            for _ in range(self._rate // 10):
+            for _ in range(round(self._rate * TICK_S)):
                 number = next(self._numbers)
                 ids = {
                     "request_id": f"r{number}",
@@ -268,5 +270,5 @@ class Rig:
                 if chance() < 0.97:
                     later.append(("impressions", seen)) if chance() < 0.3 else send("impressions", seen)
             out.poll(0)
-            time.sleep(0.1)
+            time.sleep(TICK_S)
         out.flush(PATIENCE_S)

@@ -8,10 +8,11 @@ import { amount, count, percent, rate } from "./format.js";
 const HEIGHT = 220, TOP = 8, FLOOR = HEIGHT - 24;
 const FEWEST_PER_STEP = 50;
 
-export function drawCharts(channel) {
+// The traffic comes with the first health check, so until then it is not `known`.
+export function drawCharts(channel, known) {
   const rows = channel.charted.map(({ row }) => row);
   drawBeliefs(byId("beliefs"), rows.filter((row) => row.belief));
-  drawTraffic(byId("traffic"), channel);
+  drawTraffic(byId("traffic"), channel, known);
   const others = channel.actions - rows.length;
   const entry = (colour, text) => html("li", { class: `named ${colour}` }, named(text));
   show(
@@ -40,10 +41,10 @@ function drawBeliefs(box, rows) {
   show(box, frame(width, "Densities of the response rates; the table below has the figures", grid, shapes));
 }
 
-function drawTraffic(box, channel) {
+function drawTraffic(box, channel, known) {
   const steps = pooled(channel), { times } = channel;
   if (!steps.length) {
-    show(box, html("p", { class: "muted nothing" }, "No impressions in this period."));
+    show(box, html("p", { class: "muted nothing" }, known ? "No impressions in this period." : "Reading…"));
     return;
   }
   const width = widthOf(box), start = steps[0].from, length = times.at(-1) - start || 1;

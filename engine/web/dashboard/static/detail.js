@@ -12,7 +12,8 @@ import { budgetLimit, changeList, moment, sentence } from "./words.js";
 
 let historyIsFor;
 
-export function drawDetail(detail, version) {
+// The days and the personal model come with the first `status`.
+export function drawDetail(detail, { version, status }) {
   const { subject: { kind, name }, definition, rows, totals, trend } = detail, row = kind === "action" && rows[0];
   show(byId("subject"), named(name));
   show(byId("subject-note"), row ? [`${sentence(definition.direction)} action on `, named(definition.channel)] : "Product", " ",
@@ -23,12 +24,12 @@ export function drawDetail(detail, version) {
       : figure("Actions", count(detail.actions), "on all channels"),
     figure("Impressions", count(totals.impressions), "since it began"),
     figure("Positives", count(totals.positives), totals.impressions ? `${rate(totals.positives / totals.impressions)} of impressions` : "None yet"),
-    figure("Value", money(trend.value, "auto"), "as its responses stated"));
-  show(byId("trend"), trendChart(trend, byId("trend").clientWidth));
+    figure("Value", status ? money(trend.value, "auto") : "…", "as its responses stated"));
+  show(byId("trend"), status ? trendChart(trend, byId("trend").clientWidth) : muted("Reading…"));
   show(byId("terms"), facts(terms(detail, row).filter(([, value]) => value)));
   byId("members-card").hidden = Boolean(row);
   show(byId("members"), !row && members(detail));
-  show(byId("likes"), detail.likes.map((own) => likes(own, !row)));
+  show(byId("likes"), status ? detail.likes.map((own) => likes(own, !row)) : muted("Reading…"));
   if (historyIsFor !== (historyIsFor = `${version} ${kind} ${name}`)) drawHistory(detail.subject, historyIsFor);
 }
 

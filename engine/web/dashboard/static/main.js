@@ -62,11 +62,11 @@ function draw() {
   drawGains(state);
   drawChannels(state.channels, channel ? channel.name : view().channel);
   drawWhy(state, channel);
-  if (detail) drawDetail(detail, state.version);
+  if (detail) drawDetail(detail, state);
   if (!channel) return;
   assignColours(channel.charted.map(({ row }) => row.action_id));
   drawFigures(channel);
-  drawCharts(channel);
+  drawCharts(channel, Boolean(state.status));
   drawTable(channel, state.settings);
 }
 
