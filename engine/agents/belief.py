@@ -29,7 +29,7 @@ from engine.kafka.formats import BeliefState, EntriesHeader, Report, pack, unpac
 from engine.kafka.totals import Totals
 from engine.kafka.writer import Records
 from engine.runtime import metrics
-from engine.runtime.agent import Agent, Batch, Connection, Context, Output
+from engine.runtime.agent import NEXT_FETCH_S, Agent, Batch, Connection, Context, Output
 from engine.runtime.faust.table import PagedTable
 
 log = structlog.get_logger()
@@ -42,14 +42,19 @@ _SAVE_S = 10
 
 class BeliefAgent(Agent):
     transactional_id, outputs = "belief", ("beliefs", "progress", "totals")
-    pace_s, batch_bytes = 0.05, 8 << 20
+    batch_bytes = 8 << 20
 
     def __init__(self, context: Context, partition: Partition, table: PagedTable | None = None) -> None:
         super().__init__(context, partition)
         self._table, self._state, self._learner = table, BeliefState(), Learner(context.catalogue)
         self._traffic = Traffic()
         self._publish_at, self._published_up_to = 0.0, 0
+        self._published_for: object = None
+        """The `_catalogue_state` of the last report, until entries come. A lone commit marker is no news."""
         self._saved_at, self._saved_position, self._bytes_until_save = time.monotonic(), 0, 0
+
+    def linger_s(self) -> float:
+        return NEXT_FETCH_S
 
     async def open(self, kafka: Connection) -> int:
         if self._table and (saved := await self._table.load(await kafka.offset(self.partition, "start"))):
@@ -79,7 +84,9 @@ class BeliefAgent(Agent):
         self._learner.count(postings, min((seen.watermark_ms for seen in self._progress()), default=0))
         self._traffic.count(stacked(postings, ENTRY))
         self._state.position = batch.end
-        if batch.end < self._published_up_to:
+        if batch.values:
+            self._published_for = None
+        if batch.end < self._published_up_to or self._published_for == self._catalogue_state():
             return
         if (wait_s := self._publish_at - time.monotonic()) > 0:
             self.wake_in_s = wait_s
@@ -112,13 +119,16 @@ class BeliefAgent(Agent):
             )
         self._state.latest[header.partition] = header
 
+    def _catalogue_state(self) -> object:
+        return self.context.catalogue.version, dict(self.context.catalogue_ends)
+
     def _progress(self) -> list[Progress]:
         """Each journal partition's, once all have posted."""
         seen = [header.progress for header in self._state.latest.values()]
         return seen if len(seen) == self.context.width("journal") else []
 
     def _publish(self) -> Output:
-        started, tally = time.monotonic(), self._learner.tally
+        started, tally, self._published_for = time.monotonic(), self._learner.tally, self._catalogue_state()
         self._learner.use(self.context.models())
         changed = self._learner.refresh()
         recent = self._state.recent.note(tally.responses(), tally.now_ms)

@@ -1,5 +1,6 @@
 """Intake: checks impressions and responses, and spreads them and the decisions' offers over the journal by customer."""
 
+import time
 from collections.abc import Iterator
 from typing import cast
 
@@ -30,13 +31,15 @@ class IntakeAgent(InputAgent):
         super().__init__(context, partition)
         self._journal, self._time_ms = journal, 0
 
+    def linger_s(self) -> float:
+        return self._journal.rounds.wait_s(time.monotonic())
+
     async def open(self, kafka: Connection) -> int:
         position = await super().open(kafka)
         self._journal.reached[self.partition] = position, 0
         return position
 
     def handle(self, batch: Batch) -> Iterator[Output]:
-        self.pace_s = min(0.05 + len(batch.values) / 20_000, 0.25)
         for part in cut(self._sizes(batch.values), _PORTION_BYTES):
             events, items, refusals = self._read(batch.values[part], batch.arrivals_ms[part])
             if refusals:

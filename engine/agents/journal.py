@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 import numpy as np
 from confluent_kafka import KafkaException, Message
@@ -14,14 +15,15 @@ from engine.kafka.cluster import Partition
 from engine.kafka.formats import JournalHeader, pack
 from engine.kafka.writer import Records
 from engine.runtime.agent import Connection, Context, Output
+from engine.runtime.rounds import Rounds
 
-_BEAT_S, _IDLE_BEAT_S = 1.0, 5.0
+_BEAT_S, _IDLE_BEAT_S = 0.8, 5.0
 _BUSY_BEATS = 10
 _SHORT_WINDOW_MS = 600_000
 
 
 class Journal:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, round_s: float = 0) -> None:
         self._catalogue, self._width, self._sources = (
             context.catalogue,
             context.width("journal"),
@@ -31,6 +33,8 @@ class Journal:
         """Each owned input partition's position and arrival time, as far as the journal has acknowledged."""
         self._broker_ms = 0
         self._idle_beats = 0
+        self.rounds = Rounds(round_s)
+        """Each write costs every ledger a transaction, so all of a process's inputs write at the same moments."""
 
     def append(self, source: Partition, events: Events, offsets: Ints, end: int, time_ms: int) -> Output:
         marks, homes = [self._mark(source, end, time_ms)], events.rows["customer"] % np.uint16(self._width)
@@ -50,9 +54,10 @@ class Journal:
             with contextlib.suppress(KafkaException, TimeoutError):  # the next beat does as well
                 await self._beat(kafka)
             await asyncio.sleep(self._pause_s())
+            await asyncio.sleep(self.rounds.until_next_s(time.monotonic()))
 
     def _pause_s(self) -> float:
-        """Each beat costs every ledger a transaction, so an idle engine with no short window beats slowly."""
+        """An idle engine with no short window beats slowly."""
         if not self.reached:
             return 0.05
         self._idle_beats += 1

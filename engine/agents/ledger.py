@@ -29,7 +29,7 @@ from engine.kafka.formats import (
 from engine.kafka.reader import read_last
 from engine.kafka.writer import Records
 from engine.runtime import metrics
-from engine.runtime.agent import Agent, Batch, Connection, Context, Output
+from engine.runtime.agent import NEXT_FETCH_S, Agent, Batch, Connection, Context, Output
 from engine.runtime.rocks import RocksStore
 
 log = structlog.get_logger()
@@ -54,6 +54,9 @@ class LedgerAgent(Agent):
     def reads_catalogue(self) -> bool:
         """Only suppression depends on it."""
         return bool(self.context.catalogue.columns.followed.any())
+
+    def linger_s(self) -> float:
+        return NEXT_FETCH_S
 
     async def open(self, kafka: Connection) -> int:
         checkpoints = Partition("checkpoints", self.partition.number)
@@ -102,8 +105,6 @@ class LedgerAgent(Agent):
         start, checkpoint, trim = counted.horizon.start(counted.progress.watermark_ms), pack(counted), None
         if start > self._start and time.monotonic() > self._trimmed_at + _TRIM_S:
             self._start, self._trimmed_at, trim = start, time.monotonic(), (self.partition, start)
-        # Under heavy load, wait for larger batches: RocksDB and the transaction cost less for each row.
-        self.pace_s = min(0.15 + len(events.rows) / 8_000, 0.8)
 
         def store() -> None:
             self._ids.write(writes, checkpoint)
@@ -113,7 +114,7 @@ class LedgerAgent(Agent):
             metrics.REPEATS.labels("event").inc(repeats)
 
         records = [
-            Records("entries", [pack(header, entries.tobytes())]),
+            Records("entries", [pack(header, entries.data)]),
             Records("checkpoints", [checkpoint], [b"checkpoint"], partition=number),
         ]
         if len(examples):

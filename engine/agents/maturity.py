@@ -10,16 +10,19 @@ from engine.kafka.reader import read_latest
 from engine.kafka.writer import Records
 from engine.runtime.agent import Agent, Batch, Connection, Context, Output
 
+_UNCOMMITTED_BELIEFS = 1_000
+"""Beliefs that change no cap are worth a transaction only now and then. Reading them again changes nothing."""
+
 
 class MaturityAgent(Agent):
     """Belief publishes again after a put or a change of settings, so those reach the caps too."""
 
     transactional_id, outputs = "maturity-{}", ("reach-caps",)
-    pace_s = 0.05
 
     def __init__(self, context: Context, partition: Partition) -> None:
         super().__init__(context, partition)
         self._caps: dict[str, ReachCap] = {}
+        self._committed = 0
 
     async def open(self, kafka: Connection) -> int:
         stored = await kafka.call(read_latest, kafka.cluster, "reach-caps")
@@ -31,9 +34,10 @@ class MaturityAgent(Agent):
             caps = reach_caps(codec.decode(Belief, list(latest.values())).messages, self.context.catalogue)
             changed = {name: cap for name, cap in caps.items() if cap != self._caps.get(name)}
             self._caps |= changed
-            yield Output(
-                [Records("reach-caps", codec.encode_each([*changed.values()]), [*changed])], batch.end
-            )
+            if changed or batch.end > self._committed + _UNCOMMITTED_BELIEFS:
+                records = Records("reach-caps", codec.encode_each([*changed.values()]), [*changed])
+                self._committed = batch.end
+                yield Output([records], batch.end)
 
     def skipped(self, offsets: range, cause: Refusal) -> list[Output]:
         return []  # compaction removed them, and kept each action's latest belief

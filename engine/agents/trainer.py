@@ -20,28 +20,33 @@ from engine.kafka import models
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import ExamplesHeader, TrainerState, Training, pack, unpack
 from engine.kafka.writer import Records
-from engine.runtime.agent import Agent, Batch, Connection, Context, Output
+from engine.runtime.agent import NEXT_FETCH_S, Agent, Batch, Connection, Context, Output
 from engine.runtime.faust.table import PagedTable
 
 log = structlog.get_logger()
 
 _REFIT_S, _REFIT_SHARE = 3.0, 0.05
 """Any news at all leads to a fit this soon, as long as such fits take no more than this share of the time."""
+_QUICK_S, _REST_TIMES, _LONGEST_REST_S = 0.3, 8, 12.0
+"""Even a fit that `sync()` waits for rests after one that was not quick, so a flood of examples leads to few fits."""
 _SAVE_S, _LONGEST_UNSAVED_S = 10, 3_600
 _IDLE_S = 60.0
 
 
 class TrainerAgent(Agent):
     transactional_id, outputs = "trainer", ("models", "findings")
-    pace_s, batch_bytes = 0.2, 8 << 20
+    batch_bytes = 8 << 20
 
     def __init__(self, context: Context, partition: Partition, table: PagedTable | None = None) -> None:
         super().__init__(context, partition)
         self._table, self._state, self._trainer = table, TrainerState(), Trainer()
         self._published = Training()
-        self._now_ms, self._refit_at = 0, 0.0
+        self._now_ms, self._refit_at, self._rested_at = 0, 0.0, 0.0
         self._saved_predictors, self._saved_at, self._bytes_until_save = "none", time.monotonic(), 0
         self._unsaved, self.wake_in_s = False, 0
+
+    def linger_s(self) -> float:
+        return NEXT_FETCH_S
 
     async def open(self, kafka: Connection) -> int:
         if self._table and (saved := await self._table.load(0)):
@@ -61,6 +66,7 @@ class TrainerAgent(Agent):
             texts = {key: text for header, _ in records for key, text in header.predictors.items()}
             self._now_ms = max(self._now_ms, int(batch.arrivals_ms.max()))
             trainer.add(Events(rows, texts), catalogue, self._now_ms)
+            trainer.make_room()
             self._bytes_until_save -= sum(map(len, batch.values))
         self._unsaved |= bool(batch.values)
         self._state.position = batch.end
@@ -87,12 +93,17 @@ class TrainerAgent(Agent):
 
     def _train(self) -> Iterator[Output]:
         trainer, started, trained = self._trainer, time.monotonic(), False
+        if started < self._rested_at and trainer.due(self._now_ms, "a tenth"):
+            self.wake_in_s = self._rested_at - started
+            return
         predictors = self.context.catalogue.settings.predictors  # it may change while an output is committed
-        for result in trainer.train(self._now_ms, any_news=started >= self._refit_at):
+        for result in trainer.train(self._now_ms, "any" if started >= self._refit_at else "a tenth"):
             yield self._output(self._published, models.records(result))
             trained = self._unsaved = True
         if trained:
-            self._refit_at = started + max(_REFIT_S, (time.monotonic() - started) / _REFIT_SHARE)
+            took_s = time.monotonic() - started
+            self._refit_at = started + max(_REFIT_S, took_s / _REFIT_SHARE)
+            self._rested_at = started + took_s + min(_REST_TIMES * (took_s - _QUICK_S), _LONGEST_REST_S)
         self._state.predictors = predictors
         training = Training(self._state.position, predictors)
         # Without traffic the log's time stands still. This clock only says when it is worth asking the broker's.
@@ -101,7 +112,7 @@ class TrainerAgent(Agent):
             training != self._published and {predictors, self._published.predictors} != {"none"}
         ):
             yield self._output(training, [])
-        waits = trainer.due(self._now_ms, any_news=True)
+        waits = trainer.due(self._now_ms, "any")
         self.wake_in_s = max(self._refit_at - time.monotonic(), 0) if waits else _IDLE_S
 
     def _output(self, training: Training, records: list[Records]) -> Output:

@@ -24,7 +24,7 @@ def _new_topics(text: str, default: str) -> Any:
 
 
 Partitions = Annotated[int | None, _new_topics("Partitions of the input and output topics.", "4")]
-JournalPartitions = Annotated[int | None, _new_topics("The most workers that can share the counting.", "12")]
+JournalPartitions = Annotated[int | None, _new_topics("The most workers that can share the counting.", "4")]
 ReplicationFactor = Annotated[int | None, _new_topics("Copies of each partition.", "3, or every broker")]
 
 
@@ -46,6 +46,10 @@ def worker(
     ] = None,
     log_level: Annotated[
         str | None, Option(help="debug, info, warning or error.", show_default="info")
+    ] = None,
+    learn_every_ms: Annotated[
+        int | None,
+        Option(help="How long steady events are gathered before they are counted.", show_default="1000"),
     ] = None,
     policy: Annotated[
         str | None, _shared("adaptive (the default), thompson, epsilon-greedy or random.")

@@ -166,6 +166,14 @@ class SettingsChange(Header):
     """With `actions_id`: the offset in `actions` up to which workers of format 1 judged the puts."""
 
 
+class CatalogueCopy(Header, array_like=True):
+    """`catalogue`, cut into pages. The body holds what the puts up to `position` have come to."""
+
+    VERSION = 3
+    actions_id: str
+    position: int
+
+
 class OutboundBatch(Header, array_like=True):
     """`outbound`: checked requests, or the contacts that impressions have reported."""
 

@@ -42,7 +42,7 @@ _KAFKAS_OWN = {
 
 class Layout(NamedTuple):
     partitions: int = 4
-    journal_partitions: int = 12
+    journal_partitions: int = 4
     replication_factor: int | None = None
 
 
@@ -85,6 +85,7 @@ def specs(layout: Layout) -> dict[str, Spec]:
         "checkpoints": Spec(journal, _LATEST, _SHORT_TAIL),
         "entries": Spec(1, _FOR_EVER | _LARGE, _TRIMMED, fixed_partitions=True),
         "belief-state": Spec(1, _LATEST, _SHORT_TAIL | _PAGES, fixed_partitions=True),
+        "catalogue": Spec(1, _FOR_EVER, _SHORT_TAIL, fixed_partitions=True),
         "totals": Spec(1, _LATEST | _LARGE, _SHORT_TAIL | _PAGES, fixed_partitions=True),
         "spells": Spec(1, _FOR_EVER | _LARGE, {}, fixed_partitions=True),
         "examples": Spec(1, _ARRIVAL | _EVERY_RECORD | _LARGE, kept(7), fixed_partitions=True),

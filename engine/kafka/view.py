@@ -17,13 +17,17 @@ from engine.core.suppression import Suppressions
 from engine.core.suppression.opt_outs import read_opt_outs
 from engine.core.suppression.spells import SPELL
 from engine.errors import EngineError
+from engine.kafka import pages
 from engine.kafka.cluster import Cluster, Partition
-from engine.kafka.formats import SettingsChange, SpellsHeader, pack, unpack
+from engine.kafka.formats import CatalogueCopy, SettingsChange, SpellsHeader, pack, unpack
 from engine.kafka.models import models_of
-from engine.kafka.reader import Reader
+from engine.kafka.reader import Reader, read_all
 from engine.kafka.writer import Records, Writer
 
 CATALOGUE = _ACTIONS, _SETTINGS = Partition("actions"), Partition("settings")
+
+COPIES = Partition("catalogue")
+"""A worker saves the catalogue there now and then, since `actions` grows for ever."""
 
 SUPPRESSION = OPT_OUTS, SPELLS = Partition("suppressions"), Partition("spells")
 
@@ -72,7 +76,7 @@ class View:
         self._changed: dict[str, object] = {}
         self._actions_id: str | None = None
         self._format_1_puts = 0
-        cluster.pin({partition.topic for partition in self.partitions})
+        cluster.pin({COPIES.topic, *(partition.topic for partition in self.partitions)})
         starts = cluster.offsets(self.partitions, "start")
         if cut := [
             cluster.name(partition.topic) for partition in (*CATALOGUE, OPT_OUTS) if starts.get(partition)
@@ -80,7 +84,9 @@ class View:
             raise EngineError(
                 "input_lost", f"the first records of {cut[0]} were deleted; restore it from a backup"
             )
-        self._reader = Reader(cluster, starts, self._skipped)
+        self.puts_end = self.copied_end = self._load_copy() if history is None else 0
+        """How far into `actions` the catalogue goes, and how far the latest known copy of it does."""
+        self._reader = Reader(cluster, starts | {_ACTIONS: self.puts_end}, self._skipped)
         # The settings say how the puts are to be judged, so they come first.
         self._apply(list(chain.from_iterable(self._reader.until(cluster.offsets([_SETTINGS], "stable")))))
 
@@ -136,6 +142,20 @@ class View:
     def close(self) -> None:
         self._reader.close()
 
+    def _load_copy(self) -> int:
+        """Take the saved copy of the catalogue, if there is one, and return where its puts end."""
+        cluster = self.cluster
+        if COPIES.topic not in cluster.pinned:
+            return 0
+        ends = cluster.offsets([COPIES, _ACTIONS], "stable")
+        found = read_all(cluster, COPIES.topic) if ends[COPIES] else ()
+        if value := pages.newest({page.key() or b"": page.value() or b"" for page in found}):
+            header, body = unpack(CatalogueCopy, value)
+            if header.actions_id == cluster.pinned["actions"].id and header.position <= ends[_ACTIONS]:
+                self.catalogue.load_puts(body)
+                return header.position
+        return 0
+
     def _apply(self, messages: list[Message]) -> None:
         by_topic: dict[str, list[Message]] = {}
         for name, batch in groupby(messages, Message.topic):
@@ -168,6 +188,7 @@ class View:
     def _put(self, puts: list[Message]) -> None:
         refusals = self.catalogue.put([m.value() or b"" for m in puts], [m.timestamp()[1] for m in puts])
         self.refused |= {puts[refusal.item].offset() or 0: refusal for refusal in refusals}
+        self.puts_end = (puts[-1].offset() or 0) + 1
 
     def _configure(self, record: bytes, arrival_ms: int) -> None:
         change = unpack(SettingsChange, record)[0]

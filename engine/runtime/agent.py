@@ -11,7 +11,10 @@ from engine.runtime.batches import Batch, Output
 from engine.runtime.connection import Connection
 from engine.runtime.context import Context
 
-__all__ = ["Agent", "Batch", "Connection", "Context", "InputAgent", "MakeAgent", "Output"]
+__all__ = ["NEXT_FETCH_S", "Agent", "Batch", "Connection", "Context", "InputAgent", "MakeAgent", "Output"]
+
+NEXT_FETCH_S = 0.1
+"""By then, the consumer has brought the records that were written at about the same time as one that it has."""
 
 
 class Agent(ABC):
@@ -26,8 +29,6 @@ class Agent(ABC):
     """The topics that its transactions write."""
     batch_records = 30_000
     batch_bytes = 3 << 20
-    pace_s = 0.0
-    """The least time between two batches, unless a full one is waiting."""
     wake_in_s: float | None = None
     """Set it in `handle` to get another batch after this long, even if no record comes."""
 
@@ -38,6 +39,10 @@ class Agent(ABC):
     def reads_catalogue(self) -> bool:
         """Whether each batch waits for the puts and settings that were acknowledged before it."""
         return True
+
+    def linger_s(self) -> float:
+        """How long records that have come wait for more, unless the last batch was full."""
+        return 0
 
     async def open(self, kafka: Connection) -> int:
         """Load what earlier owners committed, now that they are fenced, and return the offset to go on from."""

@@ -29,8 +29,6 @@ class Context:
     folder: Folder
     catalogue: Catalogue
     decider: Callable[[], Decider]
-    refused_puts: Mapping[int, Refusal]
-    """By offset."""
     catalogue_ends: Mapping[Partition, int]
     """How far the catalogue covers `actions` and `settings`; for the learners, also `models`."""
     models: Callable[[], Mapping[int, Model | None]] = dict

@@ -16,7 +16,7 @@ from engine.kafka.writer import Writer
 from engine.runtime.batcher import shared
 from engine.runtime.connection import blocking
 
-_FOLLOW_S, _CATCH_UP_S = 0.05, 30
+_CATCH_UP_S = 30
 _IGNORED_S = 600
 
 
@@ -49,9 +49,9 @@ class Follower(View):
     def latest_ends(self) -> dict[Partition, int]:
         return self.cluster.pinned_ends(self.awaited, self.inputs)
 
-    async def follow(self) -> None:
+    async def follow(self, every_s: float = 0.05) -> None:
         while True:
-            await asyncio.sleep(0 if self.poll() else _FOLLOW_S)
+            await asyncio.sleep(0 if self.poll() else every_s)
 
     async def report_ignored(self) -> None:
         """Tell `engine status` now and then if requests have attributes, and none of them is a predictor."""

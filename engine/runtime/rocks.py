@@ -28,6 +28,8 @@ _DUE = struct.Struct(">8sQQ")
 """The key of a list of keys to forget: `_STATE`, the time, and a number that makes it unique."""
 _FORGET_KEYS = 100_000
 """How many keys one call may forget, so that it never holds up a batch for long."""
+_READ_KEYS = 512
+"""RocksDB sets up a large record for each key of a read. So many stay in the processor's cache."""
 _MB = 1 << 20
 
 
@@ -47,8 +49,10 @@ class RocksStore:
         return self.get([_STATE])[0]
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
+        values: list[bytes | None] = []
         with self._guard():
-            values: list[bytes | None] = self._db.get(keys)
+            for start in range(0, len(keys), _READ_KEYS):
+                values += self._db.get(keys[start : start + _READ_KEYS])
         return values
 
     def write(self, writes: Writes, state: bytes) -> None:

@@ -19,7 +19,7 @@ from engine.kafka.cluster import Cluster
 from engine.kafka.dead_letters import DeadLetter
 from engine.worker.local import LocalWorker
 
-_SMALL = {"partitions": 2, "journal_partitions": 2}
+_SMALL = {"partitions": 2, "journal_partitions": 2, "learn_every_ms": 0}
 
 
 class LiveEngine(Client):

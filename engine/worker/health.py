@@ -1,6 +1,7 @@
 """Watches one role: publishes its lag and readiness, and tells waiting for the broker from being stuck."""
 
 import asyncio
+import itertools
 import os
 import threading
 import time
@@ -22,7 +23,7 @@ log = structlog.get_logger()
 STUCK_S = 90
 _STALLED_FAILURES = 3
 _REFETCH_S = 5
-_MISSING_CHECKS = 2
+_TOPICS_S, _MISSING_CHECKS = 5, 2
 
 
 class Health:
@@ -42,11 +43,12 @@ class Health:
         await asyncio.gather(self._publish_readiness(), self._check_every_second())
 
     async def _check_every_second(self) -> None:
-        while True:
+        for turn in itertools.count():
             await asyncio.sleep(1)
             statuses = self._statuses()
             try:
-                await self._check_topics()
+                if self._missing or turn % _TOPICS_S == 0:
+                    await self._check_topics()
                 partitions = {CATALOGUE[0], *(status.partition for status in statuses or ())}
                 ends = await blocking(self._cluster.offsets, partitions, "stable")
             except KafkaException, TimeoutError:

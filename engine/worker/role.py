@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from functools import partial
 
 from engine.agents.belief import BeliefAgent
@@ -32,6 +33,8 @@ from engine.runtime.rocks import RocksStore
 from engine.worker.health import Health
 
 _FINISH_S, _LEAVE_S = 2.0, 3.0
+_FOLLOW_S = 0.4
+"""An agent brings the view up to date before each batch, so it may lag between them."""
 
 
 async def serve(role: Role, config: Config, folder: Folder, stopping: asyncio.Event) -> None:
@@ -40,9 +43,12 @@ async def serve(role: Role, config: Config, folder: Folder, stopping: asyncio.Ev
     with explained():
         RocksStore.open_files = patiently(partial(Need.of, role, cluster)).share
         view = patiently(partial(_view, cluster, role))
-    known = view.catalogue, view.decider, view.refused, view.ends, view.models
+    known = view.catalogue, view.decider, view.ends, view.models
     context = Context(cluster.prefix, cluster.pinned, folder, *known)
-    await (_on_loop if role == "decide" else _on_faust)(role, context, view, stopping)
+    if role == "decide":
+        await _on_loop(role, context, view, stopping)
+    else:
+        await _on_faust(role, context, view, stopping, config.learn_every_ms / 1000)
 
 
 def _view(cluster: Cluster, role: Role) -> Follower:
@@ -64,12 +70,19 @@ async def _on_loop(role: Role, context: Context, view: Follower, stopping: async
         task.result()
 
 
-async def _on_faust(role: Role, context: Context, view: Follower, stopping: asyncio.Event) -> None:
+async def _on_faust(
+    role: Role, context: Context, view: Follower, stopping: asyncio.Event, round_s: float
+) -> None:
     table = {"learn": "belief-state", "train": "trainer-state"}.get(role)
     app = App(view, role, context.cache_of(table) if table else context.folder.emptied(role))
-    app.spawn(view.follow())
+    app.spawn(view.follow(_FOLLOW_S))
     app.spawn(Health(view.cluster, role, app.statuses).run())
-    agents = {"learn": _learners, "train": _trainer, "outbound": _outbound}[role](context, view, app)
+    makers: dict[Role, Callable[[Context, Follower, App], dict[str, MakeAgent]]] = {
+        "learn": partial(_learners, Journal(context, round_s)),
+        "train": _trainer,
+        "outbound": _outbound,
+    }
+    agents = makers[role](context, view, app)
     metrics.from_zero(metrics.LAG, agents)
     app.serve(agents)
     app.failed.add_done_callback(lambda _: stopping.set())
@@ -83,13 +96,12 @@ async def _on_faust(role: Role, context: Context, view: Follower, stopping: asyn
             raise app.failed.result() from None
 
 
-def _learners(context: Context, view: Follower, app: App) -> dict[str, MakeAgent]:
-    journal = Journal(context)
+def _learners(journal: Journal, context: Context, view: Follower, app: App) -> dict[str, MakeAgent]:
     app.spawn(journal.beat(app.connect(Partition("journal"))))
     view.on_news = partial(app.wake, "entries")
     view.awaited.append(MODELS)  # so that a report says which models its beliefs go with
     return {
-        "actions": partial(PutsAgent, context),
+        "actions": partial(PutsAgent, context, view=view),
         "suppressions": partial(OptOutsAgent, context),
         **dict.fromkeys(KINDS, partial(IntakeAgent, context, journal=journal)),
         "offers": partial(OffersAgent, context, journal=journal),

@@ -4,9 +4,11 @@ They live and die together: when one ends, the worker ends, and restarting it is
 """
 
 import asyncio
+import ctypes
 import gc
 import multiprocessing
 import os
+import platform
 import signal
 import sys
 import threading
@@ -36,6 +38,7 @@ Job = Callable[[asyncio.Event], Coroutine[Any, Any, None]]
 
 _STOP_S = 4.0
 _SHORTAGE_S = 3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def run(config: Config, stop_with_stdin: bool) -> int:
@@ -50,6 +53,7 @@ def run(config: Config, stop_with_stdin: bool) -> int:
     fork = multiprocessing.get_context("fork")
     prepared, lifeline = fork.Event(), os.pipe()
     gc.freeze()
+    _keep_freed_memory()
     children = [
         fork.Process(target=_child, args=(job, prepared, lifeline), name=name) for name, job in jobs.items()
     ]
@@ -81,6 +85,13 @@ def run(config: Config, stop_with_stdin: bool) -> int:
         for child in children:
             child.join(max(deadline - time.monotonic(), 0))
             child.kill()
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each batch's arrays back to the system, and the next batch would fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in ((_M_TRIM_THRESHOLD, 64 << 20), (_M_MMAP_THRESHOLD, 16 << 20)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def _jobs(config: Config, folder: Folder) -> dict[str, Job]:

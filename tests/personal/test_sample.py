@@ -59,7 +59,7 @@ class Feed:
         )
 
     def train(self):
-        return list(self.trainer.train(self.now_ms, any_news=True))
+        return list(self.trainer.train(self.now_ms, "any"))
 
     @property
     def sample(self):

@@ -39,7 +39,7 @@ class Driver:
         assert not self.catalogue.put(codec.encode_items("actions", actions), [START] * len(actions))
         decider = Decider(self.catalogue, np.random.default_rng(0))
         known = {name: Topic(name, [Partition(name)]) for name in topics.ALL}
-        self.context = Context("test", known, Folder(folder, "test"), self.catalogue, lambda: decider, {}, {})
+        self.context = Context("test", known, Folder(folder, "test"), self.catalogue, lambda: decider, {})
         self._journal, self._agents, self._positions = Journal(self.context), {}, {}
 
     def produce(self, topic, messages):

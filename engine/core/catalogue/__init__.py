@@ -6,7 +6,7 @@ puts are accepted is part of the stored format.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from engine.core.catalogue.changes import Put, read_puts, subject_of
 from engine.core.catalogue.judge import Entry, Judge
 from engine.core.catalogue.predictors import Predictors, read_predictors
 from engine.core.catalogue.products import product_of, scope_of, under
+from engine.core.catalogue.saved import SavedPuts, read_saved_puts
 from engine.core.catalogue.settings import Settings, setting_name
-from engine.core.messages import Action, CheckedAction, CheckedProduct, Suppress
+from engine.core.messages import Action, CheckedAction, CheckedProduct, Suppress, codec
 from engine.core.messages.refusals import Refusal, Refused
 from engine.core.messages.times import duration_ms
 
@@ -125,6 +126,20 @@ class Catalogue:
                 self.products[entry.product_id], self.products_version = entry, self.version
                 self._sizes.clear()
         return checked.refusals
+
+    def dump_puts(self) -> bytes:
+        """All but the settings."""
+        parts = self.actions, self._windows, list(self.products.values()), self.puts
+        return codec.encode(dict(zip(SavedPuts.__struct_fields__, parts, strict=True)))
+
+    def load_puts(self, dumped: bytes | memoryview) -> None:
+        """For a catalogue that has had no put."""
+        saved = read_saved_puts(dumped)
+        self.version = self.products_version = self.version + 1
+        for action in saved.checked_actions():
+            self._apply(action, 0)
+        self.products = {str(own.product_id): cast(CheckedProduct, own) for own in saved.products}
+        self._windows, self.puts, self._columns = saved.windows, saved.puts, None
 
     def settings_after(self, changes: Mapping[str, object]) -> Settings:
         """The settings with a user's changes, checked against the channels."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.core.arrays import NEVER, Floats, Ints, Rows, rounded_up
+from engine.core.arrays import NEVER, Floats, Ints, Mask, Rows, rounded_up
 from engine.core.counting import states
 from engine.core.counting.events import NEGATIVE, NO_NUMBER, NO_PERIOD, NO_POSITION, NO_PREDICTORS, POSITIVE
 from engine.core.messages.times import DAY_MS
@@ -88,9 +88,9 @@ def entries_from(rows: Rows, standing: int, same: tuple[str, ...], **others: Any
     return entries
 
 
-def entries_of(known: Rows, samples: Rows, signs: Ints) -> Rows:
+def entries_of(known: Rows, joined: Mask, samples: Rows, signs: Ints) -> Rows:
     """One for each state. `samples` has a row of each state's id."""
-    entries, shown, joined = np.zeros(len(known), ENTRY), known["time_ms"] != NEVER, states.joined(known)
+    entries, shown = np.zeros(len(known), ENTRY), known["time_ms"] != NEVER
     time_ms, window_ms = known["time_ms"] * shown, known["window_ms"] * shown
     delay_ms = known["positive_ms"] - time_ms
     early, late = mistimed(delay_ms, window_ms)
@@ -114,9 +114,8 @@ def entries_of(known: Rows, samples: Rows, signs: Ints) -> Rows:
     return entries
 
 
-def examples_of(known: Rows, samples: Rows, entries: Rows) -> Rows:
+def examples_of(known: Rows, joined: Mask, samples: Rows, entries: Rows) -> Rows:
     """For the impressions that are joined to a decision, or have predictors of their own; sorted by those."""
-    joined = states.joined(known)
     chosen = np.flatnonzero(joined | (known["predictors"] != NO_PREDICTORS))
     if not len(examples := np.empty(len(chosen), EXAMPLE)):
         return examples

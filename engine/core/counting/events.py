@@ -57,7 +57,7 @@ BLANK_ROW = blank(
 )
 ID_SEED = 2
 _PORTION_BYTES = 1 << 20
-_encode = msgspec.json.Encoder(order="sorted").encode
+_encode = msgspec.json.encode
 
 
 class Events(NamedTuple):

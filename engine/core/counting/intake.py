@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ SOURCES = (*KINDS, "offers")
 """The topics that the ledger's events come from."""
 
 _GROUP_CODES = np.array([GROUP_CODES[group] for group in (*GROUPS, None)])
-_CHUNK = 2_500
+_CHUNK = 4_000
 """Events decoded at a time: few enough to stay in the processor's cache."""
 
 
@@ -199,22 +200,22 @@ def _hashes(ids: list[Id], field: str, refused: dict[int, Refused]) -> Hashes:
     return hashes(texts, ID_SEED)
 
 
-def _slots(action_ids: list[Id], catalogue: Catalogue, refused: dict[int, Refused]) -> Ints:
-    known = {name: -1 if name is None else catalogue.slots.get(str(name), -1) for name in set(action_ids)}
-    slots = np.fromiter(map(known.__getitem__, action_ids), np.int64, len(action_ids))
-    for row in np.flatnonzero(slots < 0).tolist():
-        refused.setdefault(
-            row, Refused("unknown_action", f"action {str(action_ids[row])!r} has not been put")
-        )
+def _slots(action_ids: list[Any], catalogue: Catalogue, refused: dict[int, Refused]) -> Ints:
+    slots = np.fromiter(map(catalogue.slots.get, action_ids, repeat(-1)), np.int64, len(action_ids))
+    for row in np.flatnonzero(slots < 0).tolist():  # an integer id is among these
+        if (name := action_ids[row]) is not None and str(name) in catalogue.slots:
+            slots[row] = catalogue.slots[str(name)]
+        else:
+            refused.setdefault(row, Refused("unknown_action", f"action {str(name)!r} has not been put"))
     return slots
 
 
 def _times_ms(times: list[Any], arrivals_ms: Ints, refused: dict[int, Refused]) -> tuple[Ints, Mask]:
     """Each event's time, and whether it gave one."""
-    if times.count(None) == len(times):
+    if _all_absent(times):
         return arrivals_ms, np.zeros(len(times), np.bool_)
     try:
-        given = np.array(times, np.float64)
+        given = np.fromiter(times, np.float64, len(times))
     except TypeError:
         given = np.array([None if time is None else epoch_ms(time) for time in times], np.float64)
     times_ms = np.where(np.isnan(given), arrivals_ms, np.minimum(given, 2.0**62)).astype(np.int64)
@@ -230,7 +231,7 @@ def _codes(texts: list[str | None], words: tuple[str, ...], field: str, refused:
     """Each word's place in `words`; one past the end where the field is absent."""
     codes: dict[str | None, int] = {}
     causes: dict[str | None, Refused] = {}
-    for text in set(texts):
+    for text in {None} if _all_absent(texts) else set(texts):
         try:
             codes[text] = len(words) if text is None else words.index(codec.word(text, words, field))
         except Refused as cause:
@@ -238,11 +239,15 @@ def _codes(texts: list[str | None], words: tuple[str, ...], field: str, refused:
     if causes:
         refused.update({row: causes[text] for row, text in enumerate(texts) if text in causes})
     if len(codes) == 1:
-        return np.full(len(texts), codes[texts[0]])
+        return np.full(len(texts), next(iter(codes.values())))
     return np.fromiter(map(codes.__getitem__, texts), np.int64, len(texts))
 
 
-def _fill(rows: Rows, field: str, numbers: Sequence[float | None]) -> None:
+def _fill(rows: Rows, field: str, numbers: list[float | None]) -> None:
     """Where a number is absent, the field stays blank."""
-    if numbers.count(None) < len(numbers):
+    if not _all_absent(numbers):
         rows[field] = np.fmin(np.array(numbers, np.float64), rows[field])
+
+
+def _all_absent(values: list[Any]) -> bool:
+    return values == [None] * len(values)

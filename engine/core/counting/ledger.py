@@ -80,7 +80,9 @@ def post(events: Events, store: Store, catalogue: Catalogue, watermark_ms: int =
     if len(rows):  # most journal partitions have none, most of the time, while traffic is light
         joined, examples, repeats, until_ms = _join(Events(rows, events.predictors), store, changes)
         entries, needed_until_ms = [*joined, *entries], max(needed_until_ms, until_ms)
-    return Posting(stacked(entries, ENTRY), examples, changes.writes(), repeats, needed_until_ms, spells)
+    filled = [part for part in entries if len(part)]
+    posted = filled[0] if len(filled) == 1 else stacked(filled, ENTRY)
+    return Posting(posted, examples, changes.writes(), repeats, needed_until_ms, spells)
 
 
 def with_predictors(examples: Rows, events: Events, store: Store) -> Events:
@@ -98,8 +100,8 @@ def _join(events: Events, store: Store, changes: Changes) -> tuple[list[Rows], R
     """Merge the events into their ids' states. Returns the parts of a `Posting`."""
     rows, summary = events.rows, Summary.of(store)
     first, owner = _distinct(rows["id"])
-    samples, is_offer = rows.take(first), rows["kind"] == OFFER
-    ids, span_ms = np.ascontiguousarray(samples["id"]), rows["forget_ms"] - rows["arrival_ms"]
+    ids, is_offer = rows["id"].take(first, axis=0), rows["kind"] == OFFER
+    span_ms = rows["forget_ms"] - rows["arrival_ms"]
     forget_ms = np.zeros((2, len(ids)), np.int64)  # of each id's state, and of its waiting offer
     np.maximum.at(forget_ms.reshape(-1), is_offer * len(ids) + owner, rounded_up(rows["forget_ms"], span_ms))
 
@@ -112,21 +114,22 @@ def _join(events: Events, store: Store, changes: Changes) -> tuple[list[Rows], R
         _join_offers(new, ids, rows, owner, forget_ms[1], store, changes)
 
     changed, had = np.flatnonzero(differ(old, new)), states.kinds(old)
-    replaced, changed_states = changed[had[changed] > 0], new.take(changed)
+    replaced = changed[had[changed] > 0]
+    posted = np.empty(len(replaced) + len(changed), old.dtype)
+    old.take(replaced, out=posted[: len(replaced)], mode="clip")  # the default mode would copy twice
+    changed_states = new.take(changed, out=posted[len(replaced) :], mode="clip")
     forget_ms[0, replaced] = KEPT
     changes.put(ids.take(changed, axis=0), states.packed(changed_states), forget_ms[0, changed])
     needed_until_ms = max(int(forget_ms.max()), _keep_predictors(events, summary, changes))
 
-    posted = stacked([old.take(replaced), changed_states], old.dtype)
-    samples, signs = (
-        samples.take(np.append(replaced, changed)),
-        np.repeat([-1, 1], [len(replaced), len(changed)]),
-    )
+    samples = rows.take(first[np.append(replaced, changed)])
+    signs = np.repeat([-1, 1], [len(replaced), len(changed)])
     sales = sales_of(posted, samples, signs)
     count_credits(posted)
-    entries = entries_of(posted, samples, signs)
+    joined = states.joined(posted)
+    entries = entries_of(posted, joined, samples, signs)
     repeats = int(np.count_nonzero(rows["kind"] < OFFER) - states.kinds(new).sum() + had.sum())
-    return [entries, sales], examples_of(posted, samples, entries), repeats, needed_until_ms
+    return [entries, sales], examples_of(posted, joined, samples, entries), repeats, needed_until_ms
 
 
 def _join_offers(

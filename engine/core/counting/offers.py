@@ -5,7 +5,9 @@ so joining it would tell an impression nothing. While there are groups, an empty
 to count its customer.
 """
 
+import struct
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from engine.core.counting.events import (
     NO_PREDICTORS,
     NO_SHADOW,
     OFFER,
+    ROW,
     SHADOW_AGREES,
     SHADOW_DIFFERS,
     Events,
@@ -34,6 +37,8 @@ from engine.core.messages import Decision
 
 _FIELDS = ["kind", "time_ms", "arrival_ms", "period"]
 _FIELDS += ["group", "shadow", "predictors", "position", "slot", "score", "probability"]
+_PACKED = np.dtype([(name, ROW[name]) for name in _FIELDS])
+_pack = struct.Struct("<BqqIbbQHIff").pack
 _NOTHING = NO_GROUP, NO_SHADOW, NO_PREDICTORS, 1, 0, NO_NUMBER, NO_NUMBER
 _OFFER_BYTES = 200
 
@@ -46,63 +51,55 @@ class Offers:
         self._clear()
 
     def __len__(self) -> int:
-        return len(self._fields)
+        return len(self._rows) // 3
 
     def add(self, decisions: Sequence[Decision], now_ms: int) -> Offers:
-        slots, periods = self._catalogue.slots, self._catalogue.periods
-        period = len(periods) - 1 if periods[-1] else NO_PERIOD
+        slots, periods, rows = self._catalogue.slots, self._catalogue.periods, self._rows
+        period, before = len(periods) - 1 if periods[-1] else NO_PERIOD, len(rows)
         for decision in decisions if periods[-1] else _not_plain(decisions):
+            request_id, customer_id, key = decision.request_id, decision.customer_id, NO_PREDICTORS
             # Of the decisions that are no repeats, only a refusal has a `detail`.
             counted = NO_PERIOD if decision.repeat or decision.detail else period
             if not (offers := decision.actions):
                 if counted != NO_PERIOD:
-                    self._add(decision, (NO_OFFER, decision.time, now_ms, counted, *_NOTHING))
+                    rows += (
+                        request_id,
+                        customer_id,
+                        _pack(NO_OFFER, decision.time, now_ms, counted, *_NOTHING),
+                    )
                 continue
-            key = NO_PREDICTORS
             if decision.attributes:
-                key, text = fingerprinted(
-                    decision.attributes, decision.request_id, decision.customer_id, decision.time
-                )
+                key, text = fingerprinted(decision.attributes, request_id, customer_id, decision.time)
                 self._predictors[key] = text
                 self.size_bytes += len(text)
-            shadow = NO_SHADOW
+            shadow, group = NO_SHADOW, GROUP_CODES[decision.group]
             if decision.group == "baseline":
                 shadow = SHADOW_AGREES if decision.shadow == offers[0].action_id else SHADOW_DIFFERS
-            shared = OFFER, decision.time, now_ms, counted, GROUP_CODES[decision.group], shadow, key
             for position, offer in enumerate(offers, 1):
+                slot, chance = slots[offer.action_id], offer.probability or NO_NUMBER
                 score = NO_NUMBER if offer.score is None else offer.score
-                self._add(
-                    decision,
-                    (*shared, position, slots[offer.action_id], score, offer.probability or NO_NUMBER),
+                packed = _pack(
+                    OFFER, decision.time, now_ms, counted, group, shadow, key, position, slot, score, chance
                 )
+                rows += (request_id, customer_id, packed)
+        self.size_bytes += (len(rows) - before) // 3 * _OFFER_BYTES
         return self
 
     def take(self) -> Events:
         """All that was added since the last call."""
-        events, customers = (
-            Events(filled(BLANK_ROW, len(self)), self._predictors),
-            hashes(self._customers, ID_SEED),
-        )
-        rows = events.rows
-        rows[_FIELDS] = self._fields
-        rows["rarity"] = distinct.rarity(customers[:, 1]) * (
-            (rows["period"] != NO_PERIOD) & (rows["position"] == 1)
-        )
-        identify(rows, hashes(self._requests, ID_SEED), customers, self._catalogue)
+        requests, customers = hashes(self._rows[0::3], ID_SEED), hashes(self._rows[1::3], ID_SEED)
+        events = Events(rows := filled(BLANK_ROW, len(self)), self._predictors)
+        rows[_FIELDS] = np.frombuffer(b"".join(self._rows[2::3]), _PACKED)
+        counted = np.flatnonzero((rows["period"] != NO_PERIOD) & (rows["position"] == 1))
+        rows["rarity"][counted] = distinct.rarity(customers[counted, 1])
+        identify(rows, requests, customers, self._catalogue)
         stamp(rows, np.array(rows["arrival_ms"]), self._catalogue)
         self._clear()
         return events
 
-    def _add(self, decision: Decision, fields: tuple[float, ...]) -> None:
-        self._fields.append(fields)
-        self._requests.append(decision.request_id)
-        self._customers.append(decision.customer_id)
-        self.size_bytes += _OFFER_BYTES
-
     def _clear(self) -> None:
-        self._fields: list[tuple[float, ...]] = []
-        self._requests: list[str] = []
-        self._customers: list[str] = []
+        self._rows: list[Any] = []
+        """For each offer in turn: its request id, its customer id, and its packed fields."""
         self._predictors: dict[int, bytes] = {}
         self.size_bytes = 0
         """About how much memory the gathered offers take."""

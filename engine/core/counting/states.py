@@ -87,8 +87,7 @@ _BLANK_REST = UNSEEN.view(_PARTS)["rest"]
 def read(values: list[bytes | None], absent: Rows) -> Rows:
     """Stored values as rows. Where one is short or missing, the rest is as in `absent`."""
     rows, whole = filled(absent, len(values)), absent.tobytes()
-    found = [value + whole[len(value) :] for value in filter(None, values)]
-    if found:
+    if found := [value + whole[len(value) :] for value in filter(None, values)]:
         places, raw = list(compress(range(len(values)), values)), f"V{len(whole)}"
         rows.view(raw)[places] = np.frombuffer(b"".join(found), raw)
     return rows
@@ -97,7 +96,10 @@ def read(values: list[bytes | None], absent: Rows) -> Rows:
 def packed(states: Rows) -> list[bytes]:
     """A state that has nothing beyond its counts is stored without the rest."""
     parts = states.view(_PARTS)
-    values, longer = as_bytes(parts["start"]), np.flatnonzero(parts["rest"] != _BLANK_REST)
+    values = as_bytes(parts["start"])
+    if parts["rest"].tobytes() == _BLANK_REST.tobytes() * len(states):
+        return values
+    longer = np.flatnonzero(parts["rest"] != _BLANK_REST)
     for place, value in zip(longer.tolist(), as_bytes(states.take(longer)), strict=True):
         values[place] = value
     return values

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.arrays import Arrays, Floats, Ints, sums_by
+from engine.core.arrays import Arrays, Floats, Ints, numbered, sums_by
 
 MILLIONTHS = 1e6
 """Money is summed as whole millionths. Floats add whole numbers exactly, so no order of events changes a total."""
@@ -69,5 +69,5 @@ def in_millionths(entries: NDArray[np.void]) -> Floats:
 
 
 def _summed(keys: Ints, columns: Sequence[NDArray[Any]]) -> tuple[Ints, Floats]:
-    distinct, owner = np.unique(keys, return_inverse=True)
+    distinct, owner = numbered(keys)
     return distinct, np.column_stack([sums_by(owner, column, len(distinct)) for column in columns])

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from engine.core.arrays import Ints, Rows, sums_by
+from engine.core.arrays import Ints, Rows, numbered, sums_by
 from engine.core.counting.entries import ORPHAN
 from engine.core.counting.sums import CELL_BITS, PagedSums
 
@@ -32,8 +32,8 @@ class Traffic(PagedSums):
         shown = np.flatnonzero(entries["standing"] < ORPHAN)
         if not len(shown):
             return
-        finest, width = entries["time_ms"][shown] // _LENGTHS_MS[0], _PARTS << CELL_BITS
-        keys, owner = np.unique(finest * width + entries["slot"][shown], return_inverse=True)
+        finest, width = entries["time_ms"][shown] // _LENGTHS_MS[0], int(entries["slot"].max()) + 1
+        keys, owner = numbered(finest * width + entries["slot"][shown])
         times_ms, slots, counts = (
             keys // width * _LENGTHS_MS[0],
             keys % width,

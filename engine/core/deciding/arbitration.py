@@ -5,7 +5,7 @@ from itertools import repeat
 
 import numpy as np
 
-from engine.core.arrays import Mask, Singles
+from engine.core.arrays import Mask
 from engine.core.deciding import rules
 from engine.core.deciding.probability import Probabilities
 from engine.core.deciding.propensities import Propensities
@@ -14,6 +14,8 @@ from engine.core.deciding.snapshot import Snapshot
 from engine.core.learning.personal.values import Customer
 from engine.core.learning.policies import Choices, Policy
 from engine.core.messages import CheckedRequest, Offer
+
+_FEW_DRAWS = 1_000
 
 
 class Arbitration:
@@ -28,9 +30,9 @@ class Arbitration:
     ) -> None:
         """With each request's `predictors`, the personal model is used."""
         self._snapshot, self._screening, self._rng = snapshot, screening, snapshot.rng
-        self._wanted = self._limits = np.array([request.limit or 1 for request in requests])
-        if len(needed := snapshot.best_needed) < len(snapshot.names) and self._wanted.max() > 1:
-            self._limits = needed[np.minimum(self._wanted, len(needed)) - 1]
+        self._wanted = self._limits = [request.limit or 1 for request in requests]
+        if len(needed := snapshot.best_needed) < len(snapshot.names) and max(self._wanted) > 1:
+            self._limits = needed[np.minimum(self._wanted, len(needed)) - 1].tolist()
         self._requests, self._propensities = requests, Propensities(snapshot, requests, predictors)
         self._scores, self._personal = self._propensities.scores, self._propensities.personal
         self._drawn, self._allowed_before_draws = self._propensities.drawn, screening.allowed
@@ -39,8 +41,8 @@ class Arbitration:
         """Each request's chosen actions with their draws, by request and then in the order offered."""
         if not policy.by_priority:
             ranked = self._by_ranking(policy)
-        elif self._personal:
-            ranked = self._by_every_draw(self._personal.values)
+        elif self._needs_every_draw():
+            ranked = self._by_every_draw()
         else:
             ranked = self._by_priority(self._tested() if explain and self._snapshot.any_minimum else None)
         return ranked if self._limits is self._wanted else self._best_of_each_product(ranked)
@@ -58,22 +60,12 @@ class Arbitration:
         if self._scores is not None:
             given = self._scores[rows, columns]
             scores = np.where(np.isnan(given), np.array(None), given).tolist()
-        names, metadata = (
-            map(own.__getitem__, columns.tolist()) for own in (snapshot.names, snapshot.metadata)
-        )
-        numbers = self._propensities.expected(rows, columns), draws, draws * snapshot.worth[columns]
+        places = columns.tolist()
+        names, metadata = map(snapshot.names.__getitem__, places), map(snapshot.metadata.__getitem__, places)
+        expected, priorities = self._propensities.expected(rows, columns), draws * snapshot.worth[columns]
         probabilities = self._probabilities(winners, policy) if policy and len(rows) else repeat(1.0)
-        return list(
-            map(
-                Offer,
-                names,
-                *(own.tolist() for own in numbers),
-                scores,
-                metadata,
-                probabilities,
-                strict=False,
-            )
-        )
+        numbers = expected.tolist(), draws.tolist(), priorities.tolist()
+        return list(map(Offer, names, *numbers, scores, metadata, probabilities, strict=False))
 
     def explain(self, winners: Draws, offers: list[Offer]) -> None:
         """Give the personal model's reasons, where it gave the propensity."""
@@ -84,7 +76,7 @@ class Arbitration:
     def _probabilities(self, winners: Draws, policy: Policy) -> list[float | None]:
         """Only a request's first offer has one."""
         probabilities = Probabilities(self._snapshot, self._propensities, self._allowed_before_draws, policy)
-        if self._wanted.max() == 1:
+        if max(self._wanted) == 1:
             return probabilities.of(self._requests, winners.rows, winners.columns)
         firsts, found = np.flatnonzero(np.diff(winners.rows, prepend=-1)), np.full(len(winners.rows), None)
         found[firsts] = probabilities.of(self._requests, winners.rows[firsts], winners.columns[firsts])
@@ -94,34 +86,38 @@ class Arbitration:
         products = ranked.rows * len(self._snapshot.names) + self._snapshot.products[ranked.columns]
         firsts = ranked.at(np.sort(np.unique(products, return_index=True)[1]))
         places = np.arange(len(firsts.rows)) - firsts.rows.searchsorted(firsts.rows)
-        return firsts.at(places < self._wanted[firsts.rows])
+        return firsts.at(places < np.array(self._wanted)[firsts.rows])
 
-    def _by_every_draw(self, draws: Singles) -> Draws:
-        """Each customer has propensities of their own, so no draw can be left out."""
-        snapshot, values = self._snapshot, draws.astype(np.float64)
-        if self._scores is not None:
-            scored = pairs(self._screening.allowed & ~np.isnan(self._scores))
-            values[scored] = self._drawn(*scored).values
+    def _needs_every_draw(self) -> bool:
+        """Draws can be left out only where many requests draw from the same Betas."""
+        allowed = self._screening.allowed
+        if self._personal or allowed.size < _FEW_DRAWS:
+            return True
+        return self._scores is not None and not (allowed & np.isnan(self._scores)).any()
+
+    def _by_every_draw(self) -> Draws:
+        snapshot, values = self._snapshot, self._propensities.table(self._screening.allowed)
         if snapshot.any_minimum:
             self._screening.apply("min_propensity", values >= snapshot.min_propensity)
         priorities = values * snapshot.worth
-        if snapshot.any_worthless:  # their ties fall at random
-            priorities += 1e-200 * self._rng.random(values.shape)
+        if snapshot.may_tie or self._scores is not None:  # ties fall at random
+            priorities += (1e-13 * priorities + 1e-200) * self._rng.random(values.shape)
         rows, columns = highest(priorities, self._screening.allowed, self._limits)
         return Draws(rows, columns, values[rows, columns])
 
     def _by_priority(self, tested: Draws | None) -> Draws:
         snapshot, undrawn, draws = self._snapshot, self._screening.allowed, NO_DRAWS
+        limits = np.array(self._limits)
         if tested is not None:
             draws, undrawn = tested, undrawn & (snapshot.min_propensity == 0)
         if self._scores is not None:
             scored = undrawn & ~np.isnan(self._scores)
             draws, undrawn = draws.joined(self._drawn(*pairs(scored))), undrawn ^ scored
-        draws = snapshot.sampler.contenders(undrawn, self._limits, draws)
+        draws = snapshot.sampler.contenders(undrawn, limits, draws)
         if snapshot.any_minimum:
             draws = draws.at(draws.values >= snapshot.min_propensity[draws.columns])
         priorities = draws.values * snapshot.worth[draws.columns]
-        return draws.at(best(draws.rows, priorities, self._limits, self._rng))
+        return draws.at(best(draws.rows, priorities, limits, self._rng))
 
     def _by_ranking(self, policy: Policy) -> Draws:
         """The draws choose nothing here, but `min_propensity` tests them and the offers report them."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.arrays import Floats, Ints, Mask, Singles, as_bytes
+from engine.core.arrays import Floats, Ints, Mask, as_bytes
 from engine.core.deciding.distributions import Betas, Distributions
 from engine.core.deciding.sampling import pairs
 
@@ -25,6 +25,8 @@ _SHARED_LEVELS = np.arange(-4.2, 5, 0.6)
 _OWN_LEVELS = np.array([-3, -1.8, -0.9, 0, 0.7, 1.4, 2.1, 2.8, 3.7])
 _NEAR_ONE = 1 - np.geomspace(1e-9, 0.01, 15)
 """Where a Beta whose second shape is below 1 gathers its draws."""
+_LEAST = 1e-6
+"""An offer that was made had some chance, however little the integral finds."""
 _ROUNDS, _SPLITS = 4, 2
 _REMEMBERED_CELLS = 500_000
 
@@ -40,38 +42,34 @@ class SharedChances:
         self._logs = self._growths = np.empty((0, 0), np.float32)
         self._places = np.zeros(len(alpha), np.int64)
         """Each action's row of `_growths`, whose last row is zeros."""
-        self._known: dict[bytes, Singles] = {}
-        """The `_weights` of each set of allowed actions."""
+        self._known: dict[bytes, Floats] = {}
+        """For each set of allowed actions, the chance of each row of `_growths`."""
 
     @cached_property
     def passing(self) -> Floats:
         """Each action's chance of passing its `min_propensity`."""
         return passing(self._betas, self._minimum)
 
-    def of(self, allowed: Mask, winners: Ints) -> Floats:
+    def of(self, allowed: Mask, winners: Ints) -> list[float]:
         """`allowed` has a row for each of the `winners`."""
-        keys = as_bytes(np.packbits(allowed, axis=1))
-        distinct = dict(zip(keys, range(len(keys)), strict=True))
-        if not distinct.keys() <= self._known.keys():
-            if len(self._known) * self._logs.shape[1] > _REMEMBERED_CELLS:
-                self._known.clear()
-            self._learn(distinct, allowed)
-        weights = np.array(list(map(self._known.__getitem__, distinct)))
-        if len(distinct) > 1:
-            places = dict(zip(distinct, range(len(distinct)), strict=True))
-            weights = weights.take(list(map(places.__getitem__, keys)), axis=0)
-        chances: Floats = np.vecdot(weights, self._growths.take(self._places[winners], axis=0)).astype(
-            np.float64
-        )
-        return chances
+        keys, known = as_bytes(np.packbits(allowed, axis=1)), self._known
+        if not known.keys() >= set(keys):
+            if len(known) * len(self._contenders) > _REMEMBERED_CELLS:
+                known.clear()
+            self._learn(dict(zip(keys, range(len(keys)), strict=True)), allowed)
+        places = self._places[winners].tolist()
+        return [known[key].item(place) for key, place in zip(keys, places, strict=True)]
 
     def _learn(self, rows: dict[bytes, int], allowed: Mask) -> None:
+        """`rows` has one of each set."""
         own = allowed.take(list(rows.values()), axis=0)
         surest = self._surest_first[own.take(self._surest_first, axis=1).argmax(axis=1).max()]
         if self._lows[surest] < self._floor:
             self._tabulate(self._lows[surest])
-        weights = _weights(own.take(self._contenders, axis=1).astype(np.float32) @ self._logs)
-        self._known.update(zip(rows, weights, strict=True))
+        new = {key: row for key, row in rows.items() if key not in self._known}
+        own = allowed.take(list(new.values()), axis=0).take(self._contenders, axis=1)
+        chances = _weights(own.astype(np.float32) @ self._logs) @ self._growths.T
+        self._known.update(zip(new, rounded(chances.astype(np.float64)), strict=True))
 
     def _tabulate(self, floor: float) -> None:
         """The logarithm of F for the actions that can pass this priority."""
@@ -91,7 +89,8 @@ class SharedChances:
         grid = np.concatenate([[-1, floor], grid[grid > floor], [np.inf]])
         self._logs = _logs(betas, grid / worth[:, None], minimum).astype(np.float32)
         self._growths = np.pad(np.diff(self._logs), ((0, 1), (0, 0)))
-        self._floor, self._contenders, self._known, self._places[:] = floor, own, {}, -1
+        self._floor, self._contenders, self._places[:] = floor, own, -1
+        self._known.clear()
         self._places[own] = np.arange(len(own))
 
 
@@ -127,6 +126,10 @@ def own_chances(
         table = table[:, each[:, None], np.argsort(table[0], axis=1)]
     chances: Floats = np.vecdot(_weights(table[2]), np.diff(table[1]))
     return chances
+
+
+def rounded(chances: Floats) -> Floats:
+    return np.rint(np.minimum(np.maximum(chances, _LEAST), 1) * 1e6) / 1e6
 
 
 def passing(distributions: Distributions, minimum: Floats) -> Floats:

@@ -8,7 +8,7 @@ from scipy.special import betainc, expit, logit, ndtr
 from engine.core.arrays import Floats, Mask
 
 _EXACT_BELOW = 4
-"""With both shapes above this, Paulson's normal approximation is close enough, and ten times as fast."""
+"""With both shapes above this, Paulson's normal approximation is close enough, and much quicker."""
 
 
 class Betas(NamedTuple):

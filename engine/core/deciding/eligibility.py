@@ -5,6 +5,7 @@ Each list is a *group*, as is each `any` and `all` in it. A group counts its mem
 
 import math
 import sys
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -23,6 +24,9 @@ _KINDS_BY_OPERATOR = {
     "present": _TEXT | _NUMBER | _BOOLEAN | _LIST,
 }
 """Any other operator passes only a value of the same kind as its own."""
+
+_REMEMBERED_BYTES, _ENTRY_BYTES = 1 << 21, 200
+"""For each attribute."""
 
 Counts = NDArray[np.uint8]
 
@@ -48,10 +52,10 @@ class Eligibility:
             self._nested += [(slice(first, len(needed)), parents)] if parents else []
             members = deeper
         self._needed = np.array(needed, np.uint8)
-        self._tests = {name: _Tests(own) for name, own in by_attribute.items()}
-        self._without_attributes = np.zeros(len(needed), np.uint8)
+        self._tests = {name: _Tests(own, len(needed)) for name, own in by_attribute.items()}
+        self._without_attributes = np.zeros((1, len(needed)), np.uint8)
         for tests in self._tests.values():
-            self._without_attributes[tests.groups] += tests.when_missing
+            self._without_attributes += tests.when_missing
 
     def __bool__(self) -> bool:
         return bool(self._tests)
@@ -59,55 +63,62 @@ class Eligibility:
     def passed(self, attributes: Sequence[Mapping[str, object]]) -> Mask:
         """One row a customer, one column a list."""
         # Starting from a customer without attributes means that those which nobody sent cost nothing.
-        passes = self._without_attributes[None].repeat(len(attributes), axis=0)
+        passes = self._without_attributes.repeat(len(attributes), axis=0)
         for name in self._tests.keys() & set[str]().union(*attributes):
-            values = [given.get(name) for given in attributes]
-            if not {bool, list}.isdisjoint(map(type, values)):
-                values = list(map(_key, values))
-            places = {value: place for place, value in enumerate(set(values))}
-            rows = np.fromiter(map(places.__getitem__, values), np.int64, len(values))
-            tests = self._tests[name]
-            gained = np.zeros((len(places), len(self._needed)), np.uint8)
-            gained[:, tests.groups] = (
-                tests.passes(places) - tests.when_missing
-            )  # a loss wraps round, and back
-            passes += gained.take(rows, axis=0)
+            passes += self._tests[name].gains([given.get(name) for given in attributes])
         for groups, parents in reversed(self._nested):
             np.add.at(passes.T, parents, (passes[:, groups] >= self._needed[groups]).T)
-        eligible: Mask = passes[:, : self._width] >= self._needed[: self._width]
-        return eligible
+        eligible: Mask = passes >= self._needed
+        return eligible[:, : self._width] if self._nested else eligible
 
 
 class _Tests:
     """All conditions on one attribute, by group. Each becomes some kinds, a range, and a list to be in or out of."""
 
-    def __init__(self, conditions: Sequence[tuple[int, Condition]]) -> None:
-        self.groups, self._starts = np.unique([group for group, _ in conditions], return_index=True)
+    def __init__(self, conditions: Sequence[tuple[int, Condition]], groups: int) -> None:
+        self._owners, self._groups = np.array([group for group, _ in conditions]), groups
         self._kinds = np.empty(len(conditions), np.uint8)
         self._low, self._high = np.full(len(conditions), -np.inf), np.full(len(conditions), np.inf)
         self._must_be_listed = np.array([own.op in ("=", "in", "contains") for _, own in conditions])
         self._listed: dict[Hashable, list[int]] = defaultdict(list)
         for place, (_, condition) in enumerate(conditions):
             self._add(place, condition)
-        self.when_missing = self.passes({None: 0})[0]
+        self._edges = sorted({*self._low.tolist(), *np.nextafter(self._high, np.inf).tolist()})
+        self._known: dict[Hashable, bytes] = {}
+        self.when_missing = self.passes(None)
 
-    def passes(self, values: Mapping[Hashable, int]) -> Counts:
-        """One row for each distinct value, given with its row; one column for each of `groups`."""
-        kinds = list(map(_KINDS.__getitem__, map(type, values)))
-        listed = np.zeros((len(values), len(self._kinds)), np.bool_)
-        for value in self._listed.keys() & values.keys():
-            listed[values[value], self._listed[value]] = True
-        for items, row in values.items() if _LIST in kinds else ():
-            for item in self._listed.keys() & items if isinstance(items, frozenset) else ():
-                listed[row, self._listed[item]] = True
-        passed = (np.array(kinds, np.uint8)[:, None] & self._kinds > 0) & (listed == self._must_be_listed)
-        if _NUMBER in kinds:
-            numbers = np.array(list(map(_number, values)))[:, None]
-            passed &= (self._low <= numbers) & (numbers <= self._high)
-        counts: Counts = passed.view(np.uint8)
-        if len(self.groups) < len(self._kinds):
-            counts = np.add.reduceat(counts, self._starts, axis=1, dtype=np.uint8)
-        return counts
+    def passes(self, value: object) -> Counts:
+        """By group: how many of its conditions this value passes."""
+        kind, listed = _KINDS[type(value)], np.zeros(len(self._kinds), np.bool_)
+        for item in value if isinstance(value, frozenset) else [value]:
+            listed[self._listed.get(item, [])] = True
+        passed = (self._kinds & kind > 0) & (listed == self._must_be_listed)
+        if kind == _NUMBER:
+            passed &= (self._low <= _number(value)) & (_number(value) <= self._high)
+        return np.bincount(self._owners[passed], minlength=self._groups).astype(np.uint8)
+
+    def gains(self, values: list[object]) -> Counts:
+        """For each value, its `passes` less those of a missing one. A loss wraps round, and back."""
+        if not {bool, list}.isdisjoint(map(type, values)):
+            values = list(map(_key, values))
+        rows = {value: self._gain(value) for value in set(values)}
+        return np.ndarray((len(values), self._groups), np.uint8, b"".join(map(rows.__getitem__, values)))
+
+    def _gain(self, value: object) -> bytes:
+        """Values that no condition tells apart are worked out once."""
+        alike: Hashable
+        if isinstance(value, frozenset):
+            alike = frozenset(filter(self._listed.__contains__, value))
+        elif value in self._listed:
+            alike = value
+        else:
+            kind = _KINDS[type(value)]
+            alike = kind, bisect_right(self._edges, _number(value)) if kind == _NUMBER else 0
+        if alike not in self._known:
+            if len(self._known) * (self._groups + _ENTRY_BYTES) > _REMEMBERED_BYTES:
+                self._known.clear()
+            self._known[alike] = (self.passes(value) - self.when_missing).tobytes()
+        return self._known[alike]
 
     def _add(self, place: int, condition: Condition) -> None:
         op, value = condition.op or "", condition.value

@@ -16,27 +16,20 @@ from engine.core.learning.policies import Choices, Policy
 from engine.core.messages import CheckedRequest
 
 _SEED = 8
-_LEAST = 1e-6
-"""An offer that was made had some chance, however little the integral finds."""
 
 
 class Probabilities:
     """For some requests, given what was `allowed` before any draw."""
 
     def __init__(self, snapshot: Snapshot, propensities: Propensities, allowed: Mask, policy: Policy) -> None:
-        self._snapshot, self._propensities, self._allowed, self._policy = (
-            snapshot,
-            propensities,
-            allowed,
-            policy,
-        )
+        self._snapshot, self._propensities = snapshot, propensities
+        self._allowed, self._policy = allowed, policy
 
     def of(self, requests: Sequence[CheckedRequest], rows: Ints, winners: Ints) -> list[float | None]:
         """For these rows' winners. With scores or the personal model, most requests get none."""
         personal, scores = self._propensities.personal, self._propensities.scores
         if personal is None and scores is None:
-            found: list[float | None] = _rounded(self._chances(rows, winners, shared=True)).tolist()
-            return found
+            return [*self._chances(rows, winners, shared=True)]
         each, known = list(map(requests.__getitem__, rows.tolist())), np.full(len(rows), None)
         last = int(self._snapshot.settings.probability_share * 2.0**64)
         alike = [] if personal else [place for place, request in enumerate(each) if not request.scores]
@@ -48,15 +41,15 @@ class Probabilities:
         ]
         for shared, places in ((True, alike), (False, sampled)):
             if places:
-                known[places] = _rounded(self._chances(rows[places], winners[places], shared=shared))
+                known[places] = self._chances(rows[places], winners[places], shared=shared)
         return cast(list[float | None], known.tolist())
 
-    def _chances(self, rows: Ints, winners: Ints, *, shared: bool) -> Floats:
+    def _chances(self, rows: Ints, winners: Ints, *, shared: bool) -> Sequence[float]:
         snapshot, scores = self._snapshot, self._propensities.scores
         if not self._policy.by_priority:
             passing, given = self._passing(rows, shared), None if scores is None else scores[rows]
             choices = Choices(self._allowed[rows], snapshot.alpha, snapshot.beta, snapshot.worth, given)
-            return self._policy.chance_of_first(choices, passing, winners, snapshot.settings)
+            return _rounded(self._policy.chance_of_first(choices, passing, winners, snapshot.settings))
         if not snapshot.any_worthless:
             return self._by_priority(rows, winners, shared)
         # Actions that are worth nothing tie, and win only if no other is in the running.
@@ -64,22 +57,21 @@ class Probabilities:
         found[~worthy] = ties.by_key(snapshot.worth, self._passing(rows[~worthy], shared), winners[~worthy])
         if worthy.any():
             found[worthy] = self._by_priority(rows[worthy], winners[worthy], shared)
-        return found
+        return _rounded(found)
 
-    def _by_priority(self, rows: Ints, winners: Ints, shared: bool) -> Floats:
-        snapshot, allowed = (
-            self._snapshot,
-            self._allowed if len(rows) == len(self._allowed) else self._allowed[rows],
-        )
+    def _by_priority(self, rows: Ints, winners: Ints, shared: bool) -> list[float]:
+        snapshot = self._snapshot
+        allowed = self._allowed if len(rows) == len(self._allowed) else self._allowed[rows]
         if shared:
             return snapshot.chances.of(allowed, winners)
-        return chances.own_chances(
+        found = chances.own_chances(
             lambda places, columns: self._propensities.distributions(rows[places], columns),
             allowed,
             winners,
             snapshot.worth,
             snapshot.min_propensity,
         )
+        return _rounded(found)
 
     def _passing(self, rows: Ints, shared: bool) -> Floats | Mask:
         """By request and action: the chance of being allowed, `min_propensity` included."""
@@ -96,5 +88,5 @@ class Probabilities:
         return passing
 
 
-def _rounded(found: Floats) -> Floats:
-    return np.rint(np.minimum(np.maximum(found, _LEAST), 1) * 1e6) / 1e6
+def _rounded(found: Floats) -> list[float]:
+    return cast(list[float], chances.rounded(found).tolist())

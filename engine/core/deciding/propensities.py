@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from engine.core.arrays import Floats, Ints
+from engine.core.arrays import Floats, Ints, Mask, floats
 from engine.core.deciding import rules
 from engine.core.deciding.distributions import Betas, Distributions, LogitNormals, Mixed
 from engine.core.deciding.sampling import Draws
@@ -32,28 +32,48 @@ class Propensities:
         if self.scores is None:
             return own
         given = self.scores[rows, columns]
-        return np.where(np.isnan(given), own, self._corrected(given, columns))
+        return np.where(np.isnan(given), own, _corrected(given, self._snapshot.score_scale[columns]))
+
+    def table(self, allowed: Mask) -> Floats:
+        """A draw for each request and allowed action."""
+        scored = None if self.scores is None else allowed & ~np.isnan(self.scores)
+        if self.personal:
+            values = self.personal.values.astype(np.float64)
+        elif scored is not None and np.array_equal(scored, allowed):
+            values = np.zeros(allowed.shape)
+        else:
+            values = self._snapshot.sampler.rounds(len(allowed))
+        if scored is not None:
+            values[scored] = policies.draws_of(*self._scored(scored), self._snapshot.rng)
+        return values
 
     def drawn(self, rows: Ints, columns: Ints) -> Draws:
         if self.scores is None:
             return self._unscored(rows, columns)
         values, own = np.empty(len(rows)), np.isnan(self.scores[rows, columns])
         values[own] = self._unscored(rows[own], columns[own]).values
-        values[~own] = policies.draws_of(
-            *self._scored(self.scores, rows[~own], columns[~own]), self._snapshot.rng
-        )
+        values[~own] = policies.draws_of(*self._scored((rows[~own], columns[~own])), self._snapshot.rng)
         return Draws(rows, columns, values)
 
     def distributions(self, rows: Ints, columns: Ints) -> Distributions:
         if self.scores is None:
             return self._unscored_distributions(rows, columns)
         own = np.isnan(self.scores[rows, columns])
-        scored = self._scored(self.scores, rows[~own], columns[~own])
-        return Mixed(~own, scored, self._unscored_distributions(rows[own], columns[own]))
+        scored = self._scored((rows[~own], columns[~own]))
+        return (
+            Mixed(~own, scored, self._unscored_distributions(rows[own], columns[own]))
+            if own.any()
+            else scored
+        )
 
-    def _scored(self, scores: Floats, rows: Ints, columns: Ints) -> Betas:
-        snapshot, corrected = self._snapshot, self._corrected(scores[rows, columns], columns)
-        alpha, beta = snapshot.alpha[columns], snapshot.beta[columns]
+    def _scored(self, cells: Mask | tuple[Ints, Ints]) -> Betas:
+        assert self.scores is not None
+        snapshot, shape = self._snapshot, self.scores.shape
+        alpha, beta, scale = (
+            np.broadcast_to(own, shape)[cells]
+            for own in (snapshot.alpha, snapshot.beta, snapshot.score_scale)
+        )
+        corrected = _corrected(self.scores[cells], scale)
         return Betas(*policies.around_scores(corrected, alpha, beta, snapshot.settings.sampler))
 
     def _unscored(self, rows: Ints, columns: Ints) -> Draws:
@@ -66,17 +86,16 @@ class Propensities:
             return LogitNormals(*(own[rows, columns].astype(np.float64) for own in self.personal.log_odds))
         return Betas(self._snapshot.alpha[columns], self._snapshot.beta[columns], np.zeros(len(columns)))
 
-    def _corrected(self, scores: Floats, columns: Ints) -> Floats:
-        corrected: Floats = np.minimum(scores * self._snapshot.score_scale[columns], 1.0)
-        return corrected
+
+def _corrected(scores: Floats, scales: Floats) -> Floats:
+    return np.minimum(scores * scales, 1.0)
 
 
 def _scores(snapshot: Snapshot, requests: Sequence[CheckedRequest]) -> Floats | None:
     """The callers' scores by request and action, NaN where there is none."""
-    given = [request.scores or {} for request in requests]
-    if not any(given):
+    if not any(given := [request.scores or {} for request in requests]):
         return None
     rows, columns = rules.cells(snapshot, given)
     scores = np.full((len(requests), len(snapshot.names) + 1), np.nan)
-    scores[rows, columns] = np.fromiter(chain.from_iterable(map(dict.values, given)), np.float64, len(rows))
-    return scores[:, :-1]
+    scores[rows, columns] = floats(list(chain.from_iterable(map(dict.values, given))))
+    return np.ascontiguousarray(scores[:, :-1])

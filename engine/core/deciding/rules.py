@@ -1,7 +1,8 @@
 """Which actions each request may be offered, and which rule stands in the way of the others."""
 
+from array import array
 from collections.abc import Callable, Collection, Sequence
-from itertools import chain, repeat
+from itertools import repeat
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class Screening:
         suppressed: Mask | None = None,
     ) -> None:
         self._snapshot, self._requests = snapshot, requests
-        self.allowed: Mask = np.ones((len(requests), len(snapshot.names)), np.bool_)
+        self.allowed: Mask = snapshot.all_allowed.repeat(len(requests), axis=0)
         self._left_after: list[tuple[str, Mask]] = []
         candidates = [request.candidates for request in requests]
         if candidates.count(None) < len(candidates):
@@ -88,8 +89,12 @@ class Screening:
 def cells(snapshot: Snapshot, names_by_row: Sequence[Collection[str]]) -> tuple[Ints, Ints]:
     """The row and column of each name, in order; the column is -1 unless the action is active here."""
     rows = np.repeat(np.arange(len(names_by_row)), list(map(len, names_by_row)))
-    columns = map(snapshot.columns.get, chain.from_iterable(names_by_row), repeat(-1))
-    return rows, np.fromiter(columns, np.int64, len(rows))
+    columns, last, found = bytearray(), None, b""
+    for names in map(list, names_by_row):
+        if names != last:  # a caller mostly names the same actions in the same order
+            last, found = names, array("q", map(snapshot.columns.get, names, repeat(-1))).tobytes()
+        columns += found
+    return rows, np.frombuffer(columns, np.int64)
 
 
 def _times_ms(requests: Sequence[CheckedRequest]) -> Ints:

@@ -7,6 +7,7 @@ distributed exactly as with one draw per action, wherever the bar is: its height
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,11 +59,22 @@ class ThompsonSampler:
         self._pilot = np.full((_PILOT_ROWS, len(alpha)), np.nan)
         self._ranked: tuple[Ints, Floats] | None = None
         self._bars: dict[int, _Bar] = {}
+        self._ahead = np.empty((0, len(alpha)))
 
     def changed(self, columns: list[int]) -> None:
         """Must be called when these columns of `alpha` or `beta` have been changed in place."""
         self._pilot[:, columns] = np.nan
         self._rows_seen, self._ranked, self._bars = 0, None, {}
+        self._ahead = self._ahead[:0]
+
+    def rounds(self, count: int) -> Floats:
+        """Rows of one draw for each action. Some are drawn ahead, in step with the demand; each is used once."""
+        self._rows_seen += count
+        if len(self._ahead) < count:
+            rows = max(count, min(self._rows_seen, _WORTHWHILE_DRAWS // len(self.alpha)))
+            self._ahead = self.rng.beta(self.alpha, self.beta, (rows, len(self.alpha)))
+        taken, self._ahead = self._ahead[:count], self._ahead[count:]
+        return taken
 
     def contenders(self, allowed: Mask, limits: Ints, given: Draws = NO_DRAWS) -> Draws:
         """`given`, and draws for the allowed pairs: at least all that are among their row's best `limits`."""
@@ -138,15 +150,15 @@ def best(rows: Ints, keys: Floats, limits: Ints, rng: np.random.Generator) -> In
     return kept
 
 
-def highest(keys: Floats, allowed: Mask, limits: Ints) -> tuple[Ints, Ints]:
+def highest(keys: Floats, allowed: Mask, limits: Sequence[int]) -> tuple[Ints, Ints]:
     """Like `best`, for a whole table of keys that are not negative and do not tie: the rows and the columns."""
-    keys, most = np.where(allowed, keys, -1.0), min(max(limits.tolist()), keys.shape[1])
+    keys, most = np.where(allowed, keys, -1.0), min(max(limits), keys.shape[1])
     if most == 1:
-        rows = np.nonzero(allowed.any(axis=1))[0]
+        rows = np.logical_or.reduce(allowed, axis=1).nonzero()[0]
         return rows, keys.argmax(axis=1)[rows]
     rows, top = np.arange(len(keys)), np.argpartition(keys, -most, axis=1)[:, -most:]
     top = top[rows[:, None], np.argsort(-keys[rows[:, None], top], axis=1)]
-    rows, ranks = pairs((keys[rows[:, None], top] >= 0) & (np.arange(most) < limits[:, None]))
+    rows, ranks = pairs((keys[rows[:, None], top] >= 0) & (np.arange(most) < np.array(limits)[:, None]))
     return rows, top[rows, ranks]
 
 

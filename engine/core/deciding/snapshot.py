@@ -38,6 +38,7 @@ class Snapshot:
         self.channel = channel
         self.names = [action.action_id for action in actions]
         self.columns = {name: column for column, name in enumerate(self.names)}
+        self.all_allowed = np.ones((1, len(actions)), np.bool_)
         self.paused = [action.action_id for action in in_force.values() if action.status == "paused"]
         self.metadata = [action.metadata for action in actions]
         self.worth: Floats = np.array([action.value * action.weight for action in actions])
@@ -52,7 +53,7 @@ class Snapshot:
         """How many of the best actions are sure to hold one product, two products, and so on."""
         self.hashes = catalogue.columns.hash[active, 0] if self._outbound else np.empty(0, np.uint64)
         self.any_minimum = bool(self.min_propensity.any())
-        self.any_worthless = not self.worth.all()
+        self.any_worthless = self.may_tie = not self.worth.all()
         self.policy = POLICIES[self.settings.policy]
 
         self._learned = np.ones((5, len(actions)))
@@ -110,6 +111,8 @@ class Snapshot:
             )
             self._learned[:, columns] = np.array(list(learned)).T
             self.sampler.changed(columns)
+            # With a shape below 1, draws can round to exactly 0 or 1.
+            self.may_tie = self.any_worthless or bool(self._learned[:2].min() < 1)
             vars(self).pop("chances", None)
             if self.personal:
                 self.personal.learn(self.alpha, self.beta, self.propensity)

@@ -69,6 +69,8 @@ class App(faust.App):  # type: ignore[misc]
         self.connect = partial(Connection, cluster, role, Writer(cluster, compression_type="lz4"))
         self.fetch_pace_s = 0.004 if role == "outbound" else 0.03
         """The least time between two fetches. Without it, steady traffic is fetched a record at a time."""
+        self.fetch_wait_ms = 250 if role == "learn" else 1_000
+        """How long the broker may hold an empty fetch. A partition that is resumed meanwhile waits for its end."""
         self.connection = cluster.for_aiokafka()
         self.transport = Transport(self.conf.broker, self)
         self.runners: dict[TP, PartitionRunner] = {}

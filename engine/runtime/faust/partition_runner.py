@@ -4,10 +4,9 @@ Runners work side by side, so a slow commit or a hanging transaction holds up on
 """
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain
 from typing import Any
 
@@ -51,6 +50,8 @@ class PartitionRunner:
         self._seek: object = None
         self._busy = self._held = self._stopping = self._called = False
         self._woken = asyncio.Event()
+        self._urgent = asyncio.Event()
+        """Set while the buffer is full or the runner is stopping, so that nothing lingers."""
 
     def status(self) -> PartitionStatus:
         step, taken_over = self._kafka.steps if self._busy else None, self.agent is not None
@@ -82,6 +83,7 @@ class PartitionRunner:
     def stop(self) -> None:
         """Make `run` return after the current batch."""
         self._stopping = True
+        self._urgent.set()
         self._woken.set()
 
     async def run(self) -> None:
@@ -106,14 +108,15 @@ class PartitionRunner:
         if agent.reads_catalogue:
             await self._view.caught_up()
         self.position = self._fetched = await agent.open(self._kafka)
-        self.agent, last, full = agent, 0.0, False
+        self.agent, full = agent, False
         while not self._stopping:
             self._kafka.steps += 1
             self._woken.clear()
             if self._fetches or self._called:
-                if not full and (pause_s := last + agent.pace_s - time.monotonic()) > 0:
-                    await asyncio.sleep(pause_s)
-                last, agent.wake_in_s = time.monotonic(), None
+                if not full and (linger_s := agent.linger_s()) > 0:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self._urgent.wait(), linger_s)
+                agent.wake_in_s = None
                 full = await self._handle(agent)
                 self._failures = 0
             elif self._seek is None:
@@ -188,3 +191,4 @@ class PartitionRunner:
         if full != self._held and self._seek is not None:
             self._consumer.hold(self.tp, full)
         self._held = full
+        self._urgent.set() if full or self._stopping else self._urgent.clear()

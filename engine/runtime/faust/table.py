@@ -6,16 +6,16 @@ the newest complete copy survives a crash at any point, and a former owner's lat
 
 import shutil
 from collections.abc import Awaitable, Callable
+from itertools import batched
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import cramjam
 import rocksdict
 import structlog
 from faust.types import TP
-from xxhash import xxh3_64_hexdigest
 
+from engine.kafka import pages
 from engine.kafka.cluster import Partition
 from engine.kafka.reader import Reader
 from engine.kafka.writer import Records
@@ -24,7 +24,7 @@ from engine.runtime.faust.app import App
 
 log = structlog.get_logger()
 
-_PAGE_BYTES, _PAGES_A_SEND = 512 << 10, 16
+_PAGES_A_SEND = 16
 
 
 class PagedTable:
@@ -45,37 +45,22 @@ class PagedTable:
     async def load(self, least_position: int) -> bytes | None:
         """The value that was saved at the furthest position, if that is far enough."""
         await self._follow()
-        if (value := self._newest(least_position)) is None and least_position:
+        if (value := pages.newest(self._table, least_position)) is None and least_position:
             # Faust's recovery passes over a record that it drops or cannot decode, and only logs that.
             log.warning(
                 "store_damaged", folder=self._tp.topic, cause="the table lacks a page of its changelog"
             )
             self._table.apply_changelog_batch(await blocking(self._read, 0))
-            return self._newest(least_position)
+            return pages.newest(self._table, least_position)
         return value
 
     async def save(self, send: Callable[[Records], Awaitable[None]], position: int, value: bytes) -> None:
-        packed = bytes(await blocking(cramjam.zstd.compress, value, level=1))
-        name = f"{position:020}/{xxh3_64_hexdigest(packed)}"
-        starts = range(0, len(packed), _PAGE_BYTES)
-        pages = [packed[start : start + _PAGE_BYTES] for start in starts]
-        keys = [f"{name}/{number:06}" for number in range(len(pages))]
-        for start in range(0, len(pages), _PAGES_A_SEND):
-            part = slice(start, start + _PAGES_A_SEND)
-            await send(Records(self._partition.topic, pages[part], keys[part]))
-        earlier = [key for key in self._table.keys() if int(key[:20]) < position]  # noqa: SIM118
+        new = await blocking(pages.pages_of, position, value)
+        for keys in batched(new, _PAGES_A_SEND, strict=False):
+            await send(Records(self._partition.topic, [new[key] for key in keys], keys))
+        earlier = [key for key in self._table.keys() if pages.position_of(key) < position]  # noqa: SIM118
         await send(Records(self._partition.topic, [None] * len(earlier), earlier))
         await self._follow()
-
-    def _newest(self, least_position: int) -> bytes | None:
-        copies: dict[bytes, list[bytes]] = {}
-        for key in sorted(self._table.keys(), reverse=True):
-            copies.setdefault(key.rpartition(b"/")[0], []).insert(0, key)
-        for name, keys in copies.items():
-            packed = b"".join(self._table[key] for key in keys)
-            if int(name[:20]) >= least_position and name.endswith(xxh3_64_hexdigest(packed).encode()):
-                return bytes(cramjam.zstd.decompress(packed))
-        return None
 
     async def _follow(self) -> None:
         """Apply the changelog's tail. The table changes in no other way, so it is never ahead of Kafka."""

@@ -85,10 +85,10 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
             isolation_level="read_committed",
             max_partition_fetch_bytes=_FETCH_BYTES,
             fetch_max_bytes=4 * _FETCH_BYTES,
-            fetch_max_wait_ms=250,
+            fetch_max_wait_ms=self.app.fetch_wait_ms,
             # The broker's least session: a dead worker's partitions move after this long.
             session_timeout_ms=6_000,
-            heartbeat_interval_ms=500,
+            heartbeat_interval_ms=1_000,
             rebalance_timeout_ms=15_000,
             request_timeout_ms=20_000,
             max_poll_interval_ms=2**31 - 1,  # or a member without partitions leaves for good

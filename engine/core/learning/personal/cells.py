@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import cast
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from engine.core.arrays import Arrays, Ints, Singles
 from engine.core.learning.personal.values import LOWEST, MISSING, OTHER_TEXT, Keys
 
 _RANGES, _LEVELS = 16, 60
 _LEVEL_EXAMPLES = 20
-_STEP_FLOATS = 1 << 16
-"""So many are added up at a time, to stay in the processor's cache."""
+_FEW_FLOATS = 1 << 17
+"""So few are added up sooner than a sparse matrix is set up."""
 
 CellNumbers = NDArray[np.uint8]
 """Each example's cell of one attribute, counted from that attribute's first."""
@@ -79,8 +81,9 @@ def firsts_for(keys: Keys) -> Keys:
 
 def summed(table: Singles, cells: Ints) -> Singles:
     """For each customer, the sum of the table's rows for their cells."""
-    step = 1 + _STEP_FLOATS // (cells.shape[1] * table.shape[1])
-    if len(cells) > step:
-        return np.concatenate([summed(table, cells[at : at + step]) for at in range(0, len(cells), step)])
-    sums: Singles = np.add.reduce(table.take(cells.T, axis=0))
-    return sums
+    if cells.size * table.shape[1] < _FEW_FLOATS:
+        sums: Singles = np.add.reduce(table.take(cells.T, axis=0))
+        return sums
+    starts = np.arange(len(cells) + 1) * cells.shape[1]
+    chosen = csr_array((np.ones(cells.size, table.dtype), cells.ravel(), starts), (len(cells), len(table)))
+    return cast(Singles, chosen @ table)

@@ -1,6 +1,6 @@
 """One channel's training: its waiting examples, its sample and its last fit."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,8 +17,12 @@ from engine.core.learning.personal.sample import Sample, rows_of
 from engine.core.learning.personal.values import Customer, attribute_of, flattened
 from engine.core.messages import Attributes
 
-_GROWTH, _LEAST_EXAMPLES = 0.04, 20
-"""A fit is due once the examples, or the positives, have grown by this share."""
+News = Literal["any", "some", "a tenth"]
+"""How many new examples, or new positives, make a fit due: one, `_SOME` of the sample, or a tenth of all so far."""
+
+_SOME, _LEAST_EXAMPLES = 0.04, 20
+_TENTH = 1 / 11
+"""The sample may hold the news already."""
 _EVIDENCE = 0.5
 """A model is used once the log of the odds that some attribute has an effect is above this."""
 _HELD_OUT = 5
@@ -50,8 +54,15 @@ class ChannelTrainer:
         self.news += np.sum(rows["sign"] > 0), np.sum((rows["sign"] > 0) & (rows["standing"] == POSITIVE))
         self.forgets_ms = min(self.forgets_ms, max(int(rows["closes_ms"].min()), arrival_ms))
 
-    def has_grown(self) -> bool:
-        return bool(self.news[0] >= _LEAST_EXAMPLES and (self.news > _GROWTH * self._fitted).any())
+    def has_news(self, enough: News) -> bool:
+        if enough == "any" or not self.news.any():
+            return bool(self.news.any())
+        if enough == "some":
+            least = _SOME * self._fitted
+        else:
+            counts = self.sample.counts()
+            least = _TENTH * np.array([counts.sum(), counts @ self.sample.rows["positive"]])
+        return bool(self.news[0] >= _LEAST_EXAMPLES and (self.news > least).any())
 
     def take_in(self, predictors: Predictors, most_keys: int) -> None:
         """Move the waiting examples into the sample."""

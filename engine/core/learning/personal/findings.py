@@ -9,7 +9,7 @@ from engine.core.arrays import Arrays, Ints
 from engine.core.learning.personal import checks
 from engine.core.learning.personal.fitting import Fit
 from engine.core.learning.personal.sample import Sample
-from engine.core.learning.personal.values import LOWEST, MISSING, OTHER_TEXT, number_of
+from engine.core.learning.personal.values import LOWEST, MISSING, OTHER_TEXT, Keys, number_of
 
 State = Literal["learning", "in_use", "worse"]
 
@@ -47,26 +47,30 @@ def findings_of(state: State, sample: Sample, fitted: tuple[Fit, Ints] | None, n
     (model, _, _, importance, _), everyone = fitted
     columns, width = model.columns_of(rows["slot"].astype(np.int64)), len(model.slots) + 1
     tables, shown = np.zeros((2, len(model.cells) * width), np.float32), []
+    hashed, odds = rows["customer"].astype(np.int64), np.exp(model.reasons)
     for number, name in enumerate(model.cells.names):
-        cells, span = everyone[:, number], model.cells.span(number)
+        cells, span = everyone[:, number].astype(np.int64), model.cells.span(number)
         # Customers are counted by 8 bits of their hashes, so there are at least this many.
         customers = np.zeros((len(model.cells), 256), np.bool_)
-        customers[cells, rows["customer"]] = True
+        customers.ravel()[cells * 256 + hashed] = True
         if not (own := np.flatnonzero(customers.sum(axis=1) >= _LEAST_CUSTOMERS).tolist()):
             continue
         shown += own
         places = cells * width + columns
-        tables += [np.bincount(places, by_example, tables.shape[1]) for by_example in (counts, won)]
-        [auc] = checks.auc(
-            np.exp(model.reasons.take(places)), rows["positive"], counts, 0 * cells, 1
-        ).tolist()
-        firsts = model.cells.firsts[span].tolist()
+        impressions, positives = (np.bincount(places, own, tables.shape[1]) for own in (counts, won))
+        tables += [impressions, positives]
+        # The examples of one cell and action all have the same odds, so they count as two weighted ones.
+        used = np.flatnonzero(impressions)
+        weights = np.append(positives[used], impressions[used] - positives[used])
+        is_won = np.arange(len(weights)) < len(used)
+        [auc] = checks.auc(np.tile(odds.take(used), 2), is_won, weights, 0 * is_won, 1).tolist()
+        firsts, ordered = model.cells.firsts[span].tolist(), np.sort(sample.keys[name])
         summary.attributes.append(
             Attribute(
                 name=name,
                 importance=float(importance[number] ** 2 / (importance @ importance + 1e-30)),
                 auc=auc if summary.positives >= checks.LEAST_POSITIVES else None,
-                levels=[_level(firsts, cell - span.start, sample, name) for cell in own],
+                levels=[_level(firsts, cell - span.start, ordered, sample, name) for cell in own],
             )
         )
     impressions, positives = tables.reshape(2, -1, width)[:, shown]
@@ -75,12 +79,12 @@ def findings_of(state: State, sample: Sample, fitted: tuple[Fit, Ints] | None, n
     return Findings(summary, {"slots": model.slots, "checks": checks.by_action(sample), **arrays})
 
 
-def _level(firsts: list[int], cell: int, sample: Sample, name: str) -> str:
+def _level(firsts: list[int], cell: int, ordered: Keys, sample: Sample, name: str) -> str:
+    """`ordered` has all of the attribute's keys."""
     if (first := firsts[cell]) >= OTHER_TEXT:
         return {OTHER_TEXT: "(other)", MISSING: "(missing)"}.get(first) or sample.labels.get(first, "(other)")
-    keys = sample.keys[name]
-    keys = keys[(keys >= first) & (keys < firsts[cell + 1])]
-    low, high = (f"{number_of(int(key)):.5g}" for key in (keys.min(), keys.max()))
+    start, stop = ordered.searchsorted(np.array(firsts[cell : cell + 2], np.int32))
+    low, high = (f"{number_of(int(key)):.5g}" for key in (ordered[start], ordered[stop - 1]))
     if low == high:
         return {"0": "false", "1": "true"}.get(low, low) if name in sample.booleans else low
     # The extremes may be one customer's, so the outer ranges are open.

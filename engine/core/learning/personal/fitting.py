@@ -79,10 +79,11 @@ class Fitting:
         if not found:
             return None
         terms = [self._attribute_term(cells, number, own) for number, own in enumerate(found)]
-        everyone = cast(Ints, np.column_stack(found) + cells.starts[:-1].astype(np.int32))  # half the memory
+        # Example by attribute. It takes half the memory of `Ints`, and each attribute's cells lie together.
+        everyone = cast(Ints, (np.stack(found) + cells.starts[:-1, None].astype(np.int32)).T)
         distances = self._add_segments(terms, everyone)
         if distances.size:
-            everyone = np.column_stack([everyone, terms[-1].cells + np.int32(len(cells))])
+            everyone = np.vstack([everyone.T, terms[-1].cells + np.int32(len(cells))]).T
         positions, times = self._nuisance(self._bands, 0), self._nuisance(self._stretches, 0)
         taste_doubts = self._follow_changes(terms, positions, times)
         # An action's rate rises when it finds its audience. So tastes get a turn before its own drift does.

@@ -66,8 +66,8 @@ class Model:
 
     def lifts(self, cells: Ints, slots: Ints) -> Floats:
         """For each customer, the rate of one action over that action's average."""
-        columns = self.columns_of(slots)
-        sums = sum((self.effects[own, columns] for own in cells.T), self.centres[columns])
+        columns, width = self.columns_of(slots), self.effects.shape[1]
+        sums = sum((self.effects.take(own * width + columns) for own in cells.T), self.centres[columns])
         shifts = self.offsets[columns] + levelled_off(sums, self.ceilings[columns])[0]
         lifts: Floats = expit(logit(self.rates)[columns] + shifts) / self.rates[columns]
         return lifts

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import chain
+from typing import Any, cast
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from engine.core.arrays import NEVER, Arrays, Floats, Ints, Mask, Rows
+from engine.core.arrays import NEVER, Arrays, Floats, Ints, Mask, Rows, stacked
 from engine.core.counting.events import POSITIVE
 from engine.core.counting.history import buckets_of
 from engine.core.learning.personal.values import MISSING, OTHER_TEXT, Customer, Keys, keys_of, labels_of
@@ -70,6 +72,8 @@ class Sample:
 
     def take_back(self, retracted: Rows) -> tuple[Mask, Floats]:
         """Remove one row for each of these that is here. Returns which are, and what was predicted for those."""
+        if not len(retracted):
+            return np.zeros(0, np.bool_), np.zeros(0)
         own, wanted = _identities(self.rows), _identities(retracted)
         near = np.flatnonzero(np.isin(own, wanted))
         _, here, there = np.intersect1d(_numbered(own[near]), _numbered(wanted), return_indices=True)
@@ -86,7 +90,7 @@ class Sample:
             self.keys[name] = np.full(len(self), MISSING, np.int32)
         names, step = list(self.keys), _CHUNK_KEYS // (len(self.keys) + 1)
         keys = np.concatenate([keys_of(customers[at : at + step], names) for at in range(0, len(rows), step)])
-        self.rows = np.concatenate([self.rows, rows])
+        self.rows = stacked([self.rows, rows], ROW)
         for name, column in zip(names, keys.T, strict=True):
             self.keys[name] = np.concatenate([self.keys[name], column])
             if not given[name] and np.mean(self.keys[name] != MISSING) < _LEAST_SHARE:
@@ -95,7 +99,8 @@ class Sample:
         self.booleans = {
             n for n in self.keys if (type(latest[n]) is bool if n in latest else n in self.booleans)
         }
-        self.labels = labels_of(customers) | self.labels
+        if not self.labels.keys() >= set(_distinct(keys[(keys > OTHER_TEXT) & (keys < MISSING)]).tolist()):
+            self.labels = labels_of(customers) | self.labels
 
     def thin(self, most_keys: int, rng: np.random.Generator) -> Floats:
         """Drop rows at random until the sample fits. Returns the weights with which to fit the rest.
@@ -133,12 +138,12 @@ class Sample:
         closed = np.flatnonzero(~self.rows["blurred"] & (self.rows["closes_ms"] < now_ms))
         self.rows["blurred"][closed], texts = True, set[int]()
         for keys in self.keys.values():
-            # Asked for counts, `unique` sorts, which is twenty times quicker than its hash table.
-            pairs, _ = np.unique(keys.astype(np.int64) << 8 | self.rows["customer"], return_counts=True)
-            values, customers = np.unique(pairs >> 8, return_counts=True)
-            if len(rare := closed[customers[values.searchsorted(keys[closed])] < _SHARED_BY]):
-                keys[rare] = _blurred(keys[rare], keys)
-            texts.update(np.unique(keys[keys > OTHER_TEXT]).tolist())
+            if len(closed):
+                pairs = _distinct(keys.astype(np.int64) << 8 | self.rows["customer"])
+                values, customers = np.unique(pairs >> 8, return_counts=True)
+                if len(rare := closed[customers[values.searchsorted(keys[closed])] < _SHARED_BY]):
+                    keys[rare] = _blurred(keys[rare], keys)
+            texts.update(_distinct(keys[keys > OTHER_TEXT]).tolist())
         self.labels = {key: self.labels[key] for key in sorted(texts & self.labels.keys())}
 
     def next_forgetting_ms(self) -> int:
@@ -180,6 +185,11 @@ def rows_of(examples: Rows, arrivals_ms: Ints) -> Rows:
     rows["positive"], rows["arrival_ms"] = examples["standing"] == POSITIVE, arrivals_ms
     rows["chance"], rows["kept"], rows["predicted"] = 1, 1, np.nan
     return rows
+
+
+def _distinct[A: NDArray[Any]](values: A) -> A:
+    """Asked for counts, `unique` sorts, which is twenty times quicker than its hash table."""
+    return cast(A, np.unique(values, return_counts=True)[0])
 
 
 def _identities(rows: Rows) -> Ints:

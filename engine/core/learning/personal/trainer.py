@@ -10,7 +10,7 @@ from engine.core.catalogue import Catalogue
 from engine.core.catalogue.predictors import Predictors, read_predictors
 from engine.core.counting.events import Events
 from engine.core.counting.loud_customers import LoudCustomers
-from engine.core.learning.personal.channel_trainer import ChannelTrainer, Trained
+from engine.core.learning.personal.channel_trainer import ChannelTrainer, News, Trained
 from engine.core.messages.times import HOUR_MS
 
 MOST_KEYS = 32_000_000
@@ -46,25 +46,26 @@ class Trainer:
             self._channels[channel].add(examples.at(np.flatnonzero(channels == channel)), arrival_ms)
         self._waiting_bytes += examples.size_bytes
 
-    def due(self, now_ms: int, *, any_news: bool = False) -> list[int]:
+    def due(self, now_ms: int, enough: News = "some") -> list[int]:
         """The channels to train now."""
         return [
             number
             for number, own in self._channels.items()
-            if own.has_grown()
-            or number in self._outdated
-            or own.forgets_ms < now_ms - _QUIET_MS
-            or (any_news and own.news.any())
+            if own.has_news(enough) or number in self._outdated or own.forgets_ms < now_ms - _QUIET_MS
         ]
 
     def next_due_ms(self) -> int:
         """When a channel is next due although no example comes."""
         return min((own.forgets_ms + _QUIET_MS for own in self._channels.values()), default=NEVER)
 
-    def train(self, now_ms: int, *, any_news: bool = False) -> Iterator[Trained]:
+    def make_room(self) -> None:
+        """Waiting examples take far more memory than the samples do."""
         if self._waiting_bytes > _WAITING_BYTES:
             self._take_in()
-        for number in self.due(now_ms, any_news=any_news):
+
+    def train(self, now_ms: int, enough: News = "some") -> Iterator[Trained]:
+        self.make_room()
+        for number in self.due(now_ms, enough):
             trained = self._channels[number].train(self._predictors, self._share, now_ms)
             self._outdated.discard(number)
             if trained.findings is None:

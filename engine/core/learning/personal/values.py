@@ -4,10 +4,13 @@ A key is a value's bits as a float32, arranged to sort as the values do. A boole
 a float beyond any real number, and a missing value is NaN. So numbers come first, then text, then what is missing.
 """
 
+import math
+import struct
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +24,9 @@ _FIRST_TEXT, _TEXT_BITS = 2.0**100, 27
 LOWEST = -(2**31)
 OTHER_TEXT, MISSING = np.array([_FIRST_TEXT, np.nan], np.float32).view(np.int32).tolist()
 _LABEL_LENGTH = 80
+_NUMBERS: dict[object, float] = {}
+"""What some recent texts, and `None`, stand for."""
+_REMEMBERED_TEXTS = 1 << 14
 
 
 def flattened(customers: Sequence[Customer]) -> Sequence[Customer]:
@@ -33,13 +39,12 @@ def flattened(customers: Sequence[Customer]) -> Sequence[Customer]:
 
 def keys_of(customers: Sequence[Customer], names: Sequence[str]) -> Keys:
     """Customer by name, for flattened customers."""
-    values = [
-        _hashed(v[:_LABEL_LENGTH]) if type(v) is str else v for own in customers for v in map(own.get, names)
-    ]
+    values = list(chain.from_iterable([map(own.get, names) for own in customers]))
+    values = list(map(_NUMBERS.get, values, values, strict=False))
     try:
-        numbers = np.array(values, np.float64)
-    except OverflowError:  # an integer of hundreds of digits
-        numbers = np.array([v if type(v) is not int or abs(v) < _FIRST_TEXT else None for v in values], float)
+        numbers = np.frombuffer(struct.pack(f"{len(values)}d", *values))
+    except struct.error:  # some text is new
+        numbers = np.array([value if type(value) is float else _number(value) for value in values])
     bits = np.maximum(np.minimum(numbers, 2.0**127), -(2.0**127)).astype(np.float32).view(np.int32)
     return _sorting(bits).reshape(len(customers), len(names))
 
@@ -74,7 +79,20 @@ def _flat(customer: Customer) -> Customer:
     return flat
 
 
-@lru_cache(maxsize=1 << 14)
+def _number(value: Any) -> float:
+    if type(value) is int and abs(value) > sys.float_info.max:
+        return math.nan
+    if not (value is None or type(value) is str):
+        return float(value)
+    if (number := _NUMBERS.get(value)) is None:
+        number = math.nan if value is None else _hashed(value[:_LABEL_LENGTH])
+        if len(_NUMBERS) >= _REMEMBERED_TEXTS:
+            _NUMBERS.clear()
+        if len(value or "") <= _LABEL_LENGTH:
+            _NUMBERS[value] = number
+    return number
+
+
 def _hashed(text: str) -> float:
     """Text that spells a number or a boolean is that value, so that a column may change its type."""
     text = {"false": "0", "true": "1"}.get(text.lower(), text)
