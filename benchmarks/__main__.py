@@ -21,8 +21,10 @@ from benchmarks import (
     latency,
     opt_outs,
     peers,
+    personal_loop,
     recovery,
     remembering,
+    starting,
     wide,
 )
 from benchmarks.harness import Bench, Row, WrongAnswer
@@ -35,6 +37,7 @@ CASES = {
         count.count,
         count.large,
         decide.decide,
+        personal_loop.personal,
         latency.latency,
         latency.freshness,
         recovery.rebuild,
@@ -45,6 +48,7 @@ CASES = {
         wide.events,
         wide.requests,
         wide.quiet,
+        starting.start,
         campaign.campaign,
         embedded.embedded,
         recovery.failover,  # last, since it restarts the broker

@@ -16,6 +16,7 @@ from confluent_kafka import Message
 from benchmarks.decide import taught_engine
 from benchmarks.harness import ENGINE, Bench, Row, RunningEngine, WrongAnswer
 from benchmarks.traffic import catalogue
+from engine.clock import now_ms
 from engine.kafka.reader import Reader
 
 CUSTOMERS = 3_000_000
@@ -28,7 +29,7 @@ _TIERS = ["bronze", "silver", "gold"]
 
 
 def campaign(bench: Bench) -> Iterator[Row]:
-    """Decide for 3 million customers among 50 actions with rules, and time inbound requests meanwhile."""
+    """3 million customers, 50 actions, rules and the personal model; and inbound requests meanwhile."""
     for per_second in INBOUND_PER_SECOND:
         yield from _campaign(bench, per_second)
 
@@ -39,9 +40,9 @@ def _campaign(bench: Bench, per_second: int) -> Iterator[Row]:
     _write_customers(customers, count)
     budget = count // 500
     with taught_engine(bench, catalogue(100)) as engine:
-        engine.client.configure(contact_limit="1/7d", control_share=0.05)
+        engine.client.configure(contact_limit="1/7d", control_share=0.05, predictors="age,tier,spend")
         engine.client.put_actions(_actions(budget))
-        engine.sync()
+        _teach(engine)
         warm = time.monotonic() + 1
         _inbound_waits_s(engine, "warm", per_second, lambda: time.monotonic() < warm)
 
@@ -51,12 +52,16 @@ def _campaign(bench: Bench, per_second: int) -> Iterator[Row]:
             command = _Command([*bench.command, "campaign", str(customers), *flags])
             command.start()
             meanwhile = _inbound_waits_s(engine, "web", per_second, command.is_alive)
+            ended = time.monotonic()
+            engine.sync()
+            behind_s = time.monotonic() - ended
     if command.failed:
         raise WrongAnswer("the campaign command failed")
     _check(customers, offers, count, budget, json.loads(command.printed))
 
     work = f"campaign, {count:,} customers, {per_second} inbound a second"
     yield Row(f"{work}, time", ENGINE, command.wall_s, "s")
+    yield Row(f"{work}, until learning has caught up", ENGINE, command.wall_s + behind_s, "s")
     yield Row(f"{work}, command CPU", ENGINE, command.cpu_s, "CPU-s")
     yield Row(f"{work}, worker CPU", ENGINE, worker.cpu_s, "CPU-s")
     yield Row(f"{work}, command peak memory", ENGINE, command.rss_mb, "MB")
@@ -122,6 +127,24 @@ def _actions(budget: int) -> list[dict]:
         }
         for n in range(ACTIONS)
     ]
+
+
+def _teach(engine: RunningEngine) -> None:
+    """Last month's e-mails, from which the personal model learns that each tier has its own favourites."""
+    rng, sent_ms = np.random.default_rng(0), now_ms() - 30 * 86_400_000
+    log, won = [], []
+    for n, (action, age, tier) in enumerate(rng.integers([ACTIONS, 61, 3], size=(50_000, 3)).tolist()):
+        log.append(
+            {"request_id": n, "customer_id": f"past-{n}", "action_id": f"email-{action}", "time": sent_ms}
+        )
+        if rng.random() < (0.06 if tier == (action + 1) % 3 else 0.005) * (1 + 2 * (action % 5 == 0)):
+            won.append(log[-1] | {"outcome": "positive"})
+        log[-1]["attributes"] = {"age": 18 + age, "tier": _TIERS[tier], "spend": n % 9973 / 4}
+    engine.client.record_impressions(log)
+    engine.client.record_responses(won)
+    engine.sync()
+    if engine.client.predictors()["email"].state != "in_use":
+        raise WrongAnswer("the personal model is not in use")
 
 
 def _write_customers(path: Path, count: int) -> None:

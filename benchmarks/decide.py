@@ -28,6 +28,7 @@ class Offer(msgspec.Struct, gc=False):
 
 class Decision(msgspec.Struct, gc=False):
     request_id: str
+    customer_id: str
     actions: list[Offer]
 
     @property

@@ -36,6 +36,17 @@ def catalogue(count: int, **fields: object) -> list[dict]:
     return [{"action_id": n, "channel": "web", "direction": "inbound", **fields} for n in action_names(count)]
 
 
+def ruled_catalogue(count: int) -> list[dict]:
+    """Each action has two conditions."""
+    actions = catalogue(count)
+    for number, action in enumerate(actions):
+        action["eligibility"] = [
+            {"attribute": "age", "op": ">=", "value": 18 + number % 40},
+            {"attribute": "region", "op": "!=", "value": "abcd"[number % 4]},
+        ]
+    return actions
+
+
 def response_rates(actions: int) -> np.ndarray:
     return np.minimum(np.random.default_rng(actions).lognormal(np.log(0.05), 0.5, actions), 1)
 

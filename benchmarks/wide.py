@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import count, decide
 from benchmarks.harness import ENGINE, UNBATCHED, Bench, Row, RunningEngine, WrongAnswer
 from benchmarks.latency import waits_s
-from benchmarks.traffic import Events, Style, action_names, catalogue, response_rates
+from benchmarks.traffic import Events, Style, action_names, catalogue, response_rates, ruled_catalogue
 
 _STYLES = {
     "ids of 200 characters": Style(request="r" * 184 + "%016x", customer="c" * 190 + "%010d"),
@@ -42,20 +42,15 @@ def events(bench: Bench) -> Iterator[Row]:
 
 def requests(bench: Bench) -> Iterator[Row]:
     """Deciding among 100 actions with rules on every action, and with scores on every request."""
-    size, ruled = bench.scaled(300_000), catalogue(100)
-    for number, action in enumerate(ruled):
-        action["eligibility"] = [
-            {"attribute": "age", "op": ">=", "value": 18 + number % 40},
-            {"attribute": "segment", "op": "!=", "value": "abcd"[number % 4]},
-        ]
-    attributes = [{"attributes": {"age": 20 + n % 61, "segment": "abcd"[n % 4]}} for n in range(244)]
+    size, ruled = bench.scaled(500_000), ruled_catalogue(100)
+    attributes = [{"attributes": {"age": 20 + n % 61, "region": "abcd"[n % 4]}} for n in range(244)]
     guesses = response_rates(100) * np.random.default_rng(0).uniform(0.5, 1.5, (100, 100))
     scores = [{"scores": dict(zip(action_names(100), row, strict=True))} for row in guesses.round(4).tolist()]
     base = None
     for name, actions, extras, share in (
         ("plain", catalogue(100), None, 1),
         ("rules on every action", ruled, attributes, 1),
-        ("100 scores on every request", catalogue(100), scores, 0.2),
+        ("100 scores on every request", catalogue(100), scores, 0.4),
     ):
         with decide.taught_engine(bench, actions) as engine:
             rate = decide.rate(engine, int(size * share), 100, extras)
@@ -65,7 +60,7 @@ def requests(bench: Bench) -> Iterator[Row]:
 
 def quiet(bench: Bench) -> Iterator[Row]:
     """An idle worker, a trickle of traffic, `import engine` and `engine --help`."""
-    seconds = bench.scaled(15, least=3)
+    seconds = bench.scaled(20, least=3)
     with decide.taught_engine(bench, catalogue(100)) as engine:
         time.sleep(12)  # until it counts as idle
         with engine.measured() as usage:
@@ -98,15 +93,14 @@ def _bad_rate(bench: Bench, size: int) -> float:
 
 
 def _trickle_percent(engine: RunningEngine, seconds: int) -> float:
-    before, trickle, producer = (
-        count.engine_counts(engine, 100),
-        Events(10 * seconds),
-        engine.producer(UNBATCHED),
-    )
+    """The gaps between events are random, as real ones are."""
+    before, trickle = count.engine_counts(engine, 100), Events(10 * seconds)
+    producer, gaps_s = engine.producer(UNBATCHED), np.random.default_rng(0).exponential(size=len(trickle))
+    dues_s = time.monotonic() + np.cumsum(gaps_s / gaps_s.mean() / 10)
     with engine.measured() as usage:
-        for record in next(trickle.chunks()):
+        for record, due_s in zip(next(trickle.chunks()), dues_s, strict=True):
+            time.sleep(max(due_s - time.monotonic(), 0))
             engine.send(producer, [[record]])
-            time.sleep(0.1)
     count.check(count.engine_counts(engine, 100) - before, trickle.recount())
     return 100 * usage.cpu_s / usage.wall_s
 

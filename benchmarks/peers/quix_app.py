@@ -1,4 +1,4 @@
-"""Quix Streams, exactly once: python quix_app.py count|decide ADDRESS PREFIX [BELIEFS COMMIT_SECONDS]"""
+"""Quix Streams, exactly once: python quix_app.py count|decide|personal ADDRESS PREFIX [JSON COMMIT_SECONDS]"""
 
 import gc
 import json
@@ -66,6 +66,11 @@ def decide(request):
 if job == "count":
     counts = app.dataframe(app.topic(f"{prefix}.events")).apply(count, stateful=True).filter(bool)
     counts.to_topic(app.topic(f"{prefix}.counts"))
+elif job == "personal":
+    from personal import Personal
+
+    answers = app.dataframe(app.topic(f"{prefix}.requests")).apply(Personal(json.loads(arguments[0])).handle)
+    answers.filter(bool).to_topic(app.topic(f"{prefix}.decisions"))
 else:
     drawn = offers(json.loads(arguments[0]))
     app.dataframe(app.topic(f"{prefix}.requests")).apply(decide).to_topic(app.topic(f"{prefix}.decisions"))
