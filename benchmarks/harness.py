@@ -144,6 +144,7 @@ class Bench:
     def place(self) -> Iterator[tuple[Cluster, Path]]:
         """A new prefix and folder, both deleted afterwards."""
         cluster = Cluster(self.broker.address, f"run{next(self._numbers)}")
+        cluster.patience_s = 30  # new topics have no leader for a moment
         (folder := self.folder / cluster.prefix).mkdir()
         try:
             yield cluster, folder

@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import tempfile
@@ -25,10 +26,12 @@ from rich.console import Console
 from rich.table import Table
 
 from engine.broker import Broker
+from engine.config import Config
 from engine.testing.live import LiveEngine
 
 ACTIONS = 100
 PACE = 2_000
+AS_SHIPPED = Config().model_dump(include={"partitions", "journal_partitions", "learn_every_ms"})
 
 
 class Case(NamedTuple):
@@ -55,13 +58,13 @@ def main() -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         address = options.bootstrap_server or stack.enter_context(Broker(folder / "kafka")).address
-        engine = stack.enter_context(LiveEngine(address, folder, http_port=0))
+        engine = stack.enter_context(LiveEngine(address, folder, http_port=0, **AS_SHIPPED))
         [url] = [entry["url"] for entry in engine.worker.events("ready") if entry["role"] == "web"]
         put(engine)
         teach(engine, 20_000)
         engine.sync()
         stack.enter_context(repeated(lambda: teach(engine, 50), 0.5))
-        wrk(url, CASES[0], 2)  # the broker's JIT warms up
+        wrk(url, CASES[2], 2 * options.seconds)  # the broker's JIT warms up
         for case in CASES:
             table.add_row(str(case), *measure(engine, url, case, options.seconds))
     Console().print(table)
@@ -105,7 +108,7 @@ def measure(engine: LiveEngine, url: str, case: Case, seconds: int) -> list[str]
         run = wrk(url, case, seconds)
     engine.wait_for(lambda: logged() - before >= run["requests"])
     cpu_s = sum(web.cpu_times()[:2]) - cpu_s
-    if run["errors"] or "engine_empty_decisions_total{" in fetch(f"{url}/metrics"):
+    if run["errors"] or re.search(r"engine_empty_decisions_total\{.*\} [1-9]", fetch(f"{url}/metrics")):
         raise SystemExit(f"{case}: {run['errors']} calls failed, or some decisions were empty")
     rates = run["requests"] / run["seconds"], run["requests"] / cpu_s
     return [*(f"{rate:,.0f}" for rate in rates), f"{run['median_ms']:.1f}", f"{run['p99_ms']:.1f}"]

@@ -1,16 +1,22 @@
 """An ordinary Faust agent, one event at a time and at least once: python faust_app.py count ADDRESS PREFIX"""
 
+import asyncio
+import logging
 import sys
 
 import faust
+import uvloop
 from joining import NO_COUNTS, UNSEEN, merged, recounted
 
+logging.disable(logging.INFO)  # at any --loglevel, Faust builds debug records for each event and then drops them
+asyncio.set_event_loop(uvloop.new_event_loop())
 _, address, prefix = sys.argv[1:]
 app = faust.App(
     prefix,
     key_serializer="raw",
     broker=f"kafka://{address}",
     store="rocksdb://",
+    producer_linger=0.1,  # by default, each change of a table is a produce request of its own
     topic_partitions=4,
     topic_disable_leader=True,
     web_enabled=False,

@@ -14,7 +14,7 @@ job, address, prefix, *arguments = sys.argv[1:]
 commit_s = float(arguments[1]) if arguments else 1
 app = Application(
     address,
-    consumer_group=f"{prefix}.{job}",
+    consumer_group=f"{prefix}.count" if job == "count" else f"{prefix}.decide",
     processing_guarantee="exactly-once",
     auto_offset_reset="earliest",
     commit_interval=commit_s,

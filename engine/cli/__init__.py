@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 
 import typer
@@ -56,6 +57,8 @@ app.command()(evaluate.evaluate)
 
 
 def main() -> None:
+    # Before numpy is imported. The arrays are small, so more threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(200_000, 20, 20)  # batches make many short-lived objects, and no cycles
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for users' text that the locale cannot spell

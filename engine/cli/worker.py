@@ -1,6 +1,5 @@
 """`engine worker`."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -73,7 +72,6 @@ def worker(
 
     Every flag is also a variable (`ENGINE_DATA_DIR`) and a key of the `--config` file (`data_dir`).
     """
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the arrays are small, and the worker forks
     from engine.worker.supervisor import run
 
     raise Exit(run(config, stop_with_stdin))

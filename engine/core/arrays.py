@@ -40,12 +40,17 @@ def paired(requests: Hashes, customers: Hashes) -> Hashes:
     return requests * np.uint64(0x9E3779B97F4A7C15) + customers * np.uint64(0xC2B2AE3D27D4EB4F)
 
 
-def floats(numbers: Sequence[object]) -> Floats:
-    """NaN stands for `None`. Without any, this is three times as quick as numpy."""
+def floats(numbers: Sequence[float | None]) -> Floats:
+    """NaN stands for `None`."""
     try:
-        return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))
+        return strict_floats(numbers)
     except struct.error:
         return np.array(numbers, np.float64)
+
+
+def strict_floats(numbers: Sequence[object]) -> Floats:
+    """Quicker than numpy, which would also take text. Anything but a number raises `struct.error`."""
+    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))
 
 
 def sums_by(groups: Ints, values: NDArray[Any], length: int = 0) -> Floats:

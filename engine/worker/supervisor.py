@@ -38,6 +38,8 @@ Job = Callable[[asyncio.Event], Coroutine[Any, Any, None]]
 
 _STOP_S = 4.0
 _SHORTAGE_S = 3
+_NICENESS = {"learn": 5, "train": 5}
+"""When the cores are short, they give way to the roles that a caller waits for."""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -161,6 +163,7 @@ def _child(job: Job, prepared: Event, lifeline: tuple[int, int]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
     structlog.contextvars.bind_contextvars(role=role)
+    os.nice(_NICENESS.get(role, 0))
     sys.setswitchinterval(0.001)  # threads hand over often and briefly
     prepared.wait()
     uvloop.run(main())

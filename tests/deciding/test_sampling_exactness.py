@@ -181,3 +181,27 @@ def test_scored_draws_follow_the_two_formulas():
     assert (
         policies.draws_of(*policies.around_scores(0 * ones, 11 * ones, 191 * ones, "shifted"), rng).min() == 0
     )
+
+
+def test_lone_requests_with_rules_get_fresh_draws_from_the_latest_beliefs():
+    adult = {"eligibility": [{"attribute": "age", "op": ">=", "value": 18}]}
+    desk = Desk().put(a={}, b={}, c=adult)
+    for shapes in ({"a": (2, 9), "b": (3, 8), "c": (90, 9)}, {"a": (9, 9), "b": (3, 8), "c": (90, 9)}):
+        for name, (alpha, beta) in shapes.items():
+            desk.believe(name, alpha, beta)
+        offers = [desk.one(attributes={"age": 17}).actions[0] for _ in range(1_500)]
+        a, b = stats.beta(*shapes["a"]), stats.beta(*shapes["b"])
+        share = a.expect(b.cdf)
+        assert_shares(np.bincount([offer.action_id == "b" for offer in offers]), np.array([share, 1 - share]))
+        draws = [offer.sampled_propensity for offer in offers]
+        assert len(set(draws)) == len(draws)
+        assert stats.kstest(draws, lambda x, a=a, b=b: a.cdf(x) * b.cdf(x)).pvalue > UNLIKELY
+
+
+@pytest.mark.parametrize("fields", [{"candidates": ["a", "b"]}, {"scores": {"a": 1, "b": 1}}])
+def test_draws_that_tie_at_one_fall_at_random(fields):
+    desk = Desk(sampler="shifted").put(a={}, b={})
+    for name in "ab":
+        desk.believe(name, *((50, 50) if "scores" in fields else (1e6, 1e-3)))
+    won = [offered(desk.one(**fields)) == ["a"] for _ in range(600)]
+    assert_shares(np.bincount(won), np.array([0.5, 0.5]))

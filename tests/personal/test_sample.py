@@ -219,3 +219,18 @@ def test_the_order_of_examples_does_not_change_the_verdict_on_a_model(order):
     for predicted, verdict in ((lifts, "better"), (lifts[::-1], "worse"), (1, "unclear")):
         sample.rows["predicted"] = predicted
         assert against_none(sample) == verdict
+
+
+def test_a_fit_is_due_for_sync_once_the_examples_have_grown_by_a_tenth():
+    feed = Feed()
+
+    def show(count, first):
+        feed.show([{"segment": n % 2} for n in range(count)], [n % 5 == 0 for n in range(count)], first)
+
+    show(2_000, 0)
+    feed.train()
+    show(50, 2_000)
+    assert feed.trainer.due(feed.now_ms, "any") and not feed.trainer.due(feed.now_ms, "a tenth")
+    show(150, 2_050)
+    feed.trainer.dump()  # which takes them into the sample
+    assert feed.trainer.due(feed.now_ms, "a tenth")

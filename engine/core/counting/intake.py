@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from engine.core.arrays import Hashes, Ints, Mask, Rows, filled, hashes
+from engine.core.arrays import Hashes, Ints, Mask, Rows, filled, floats, hashes
 from engine.core.catalogue import Catalogue
 from engine.core.counting import responses
 from engine.core.counting.events import (
@@ -246,7 +246,7 @@ def _codes(texts: list[str | None], words: tuple[str, ...], field: str, refused:
 def _fill(rows: Rows, field: str, numbers: list[float | None]) -> None:
     """Where a number is absent, the field stays blank."""
     if not _all_absent(numbers):
-        rows[field] = np.fmin(np.array(numbers, np.float64), rows[field])
+        rows[field] = np.fmin(floats(numbers), rows[field])
 
 
 def _all_absent(values: list[Any]) -> bool:

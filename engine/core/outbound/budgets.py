@@ -77,6 +77,10 @@ class Budgets:
         }
 
 
+def is_used_up(budgets: Iterable[BudgetUse]) -> bool:
+    return any(own.used >= own.max for own in budgets)
+
+
 def uses_written(decisions: Sequence[Decision], written: Mapping[bytes, bytes]) -> dict[str, bytes]:
     """The stored use of each action that these decisions offered anew."""
     names = list({offer.action_id for d in decisions if not d.repeat for offer in d.actions})

@@ -9,7 +9,7 @@ from msgspec import Struct
 from engine.core.arrays import sums_by
 from engine.core.catalogue import Catalogue
 from engine.core.catalogue.judge import Entry
-from engine.core.counting.daily import UNKNOWN_DAY, Daily
+from engine.core.counting.daily import Daily
 from engine.core.counting.sums import MILLIONTHS
 from engine.core.learning.personal.report import ChannelPredictors
 from engine.core.messages import CheckedProduct
@@ -40,7 +40,7 @@ def trend(daily: Daily, slots: list[int], now_ms: int) -> dict[str, Any]:
     """These actions together, by day, up to today; and their money over all time."""
     days, all_slots, _, sums = daily.table()
     own, today = np.isin(all_slots, slots), now_ms // DAY_MS
-    recent = own & (days != UNKNOWN_DAY) & (days > today - _TREND_DAYS) & (days <= today)
+    recent = own & (days > today - _TREND_DAYS) & (days <= today)
     first = int(days[recent].min(initial=today - _LEAST_DAYS + 1))
     impressions, positives, _ = (
         sums_by(days[recent] - first, column, today - first + 1) for column in sums[recent].T

@@ -63,28 +63,37 @@ class Dashboard:
         catalogue, findings = self._view.catalogue, self._poller.findings
         name = chosen.channel if chosen.channel in catalogue.channels else next(iter(catalogue.channels))
         _, direction, slots = catalogue.channels[name]
-        rows, traffic = self._rows(slots), self._poller.totals.traffic
-        about = {
-            "name": name,
-            "direction": direction,
-            "lift": findings and findings.lifts.get(name),
-            "elsewhere": [
-                own for own in found_by_channel(catalogue, chosen.search).items() if own[0] != name
-            ],
-            "fields": why.fields(
-                catalogue.in_force(slots), findings.predictors.get(name) if findings else None
-            ),
-        }
-        return lambda: {"channel": about | channel_page(rows, traffic, chosen, now_ms())}
+        rows, traffic = self._rows(slots := list(slots)), self._poller.totals.traffic
+
+        def channel() -> dict[str, Any]:
+            found = found_by_channel(catalogue, chosen.search)
+            about = {
+                "name": name,
+                "direction": direction,
+                "lift": findings and findings.lifts.get(name),
+                "elsewhere": [own for own in found.items() if own[0] != name],
+                "fields": why.fields(
+                    catalogue.in_force(slots), findings.predictors.get(name) if findings else None
+                ),
+            }
+            return {"channel": about | channel_page(rows(), traffic, chosen, now_ms())}
+
+        return channel
 
     async def _detail(self, request: web.BaseRequest) -> web.Response:
         subject, findings = query_of(request, Subject), self._poller.findings
         definition, slots = subject.found_in(self._view.catalogue)
-        rows, daily = self._rows(slots), self._poller.totals.daily
+        list_rows, daily = self._rows(slots), self._poller.totals.daily
         conditions = [worded([own]) for own in definition.eligibility or ()]
-        about = {"subject": subject, "definition": definition, "conditions": conditions, "actions": len(rows)}
+        about = {
+            "subject": subject,
+            "definition": definition,
+            "conditions": conditions,
+            "actions": len(slots),
+        }
 
         def detail() -> dict[str, Any]:
+            rows = list_rows()
             totals = {
                 name: sum(getattr(row.belief, name, 0) for row in rows)
                 for name in ("impressions", "positives")
@@ -96,7 +105,10 @@ class Dashboard:
         return await self._page(detail)
 
     async def _page(self, work: Callable[[], dict[str, Any]]) -> web.Response:
-        """What every page has, and the result of `work`, which runs on another thread and must not touch the view."""
+        """What every page has, and the result of `work`, which runs on another thread.
+
+        It may read the catalogue's entries, which are replaced and never edited, but must not update the view.
+        """
         self._poller.want()
         catalogue, findings = self._view.catalogue, self._poller.findings
         shared = {
@@ -122,9 +134,9 @@ class Dashboard:
         self._rested_at = min(max(self._rested_at, now) + cpu_s * _REST_PER_CPU, now + 30)
         return answer(shared | own | {"refresh_ms": max(_REFRESH_MS, round((self._rested_at - now) * 1000))})
 
-    def _rows(self, slots: list[int]) -> list[Row]:
+    def _rows(self, slots: list[int]) -> Callable[[], list[Row]]:
         budgets = findings.budgets if (findings := self._poller.findings) else {}
-        return rows_of(self._view.catalogue, slots, self._view.current_beliefs(), budgets, now_ms())
+        return partial(rows_of, self._view.catalogue, slots, self._view.current_beliefs(), budgets, now_ms())
 
     async def _history(self, request: web.BaseRequest) -> web.Response:
         subject = query_of(request, Subject)

@@ -10,7 +10,7 @@ from engine.core.catalogue.conditions import worded
 from engine.core.catalogue.products import product_of
 from engine.core.learning.maturity import reach_cap
 from engine.core.messages import Belief, CheckedAction
-from engine.core.outbound.budgets import BindingBudget
+from engine.core.outbound.budgets import BindingBudget, is_used_up
 
 State = Literal["offered", "paused", "retired", "not_started", "ended", "budget"]
 """`offered`, or else why nobody can get it now."""
@@ -71,4 +71,4 @@ def _state(action: CheckedAction, budgets: list[BindingBudget], now_ms: int) -> 
         return "not_started"
     if action.ends_at is not None and now_ms >= action.ends_at:
         return "ended"
-    return "budget" if any(own.used >= own.max for own in budgets) else "offered"
+    return "budget" if is_used_up(budgets) else "offered"

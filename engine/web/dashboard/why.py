@@ -9,6 +9,7 @@ from engine.core.catalogue.conditions import comparisons, tested_type
 from engine.core.deciding.decider import Decider
 from engine.core.learning.personal.report import ChannelPredictors
 from engine.core.messages import CheckedAction, CheckedRequest, Condition, Decision
+from engine.core.outbound.budgets import is_used_up
 
 _FIELDS = 40
 _KINDS: dict[type | None, str] = {float: "number", bool: "boolean", list: "list", str: "text", None: "any"}
@@ -17,7 +18,7 @@ _KINDS: dict[type | None, str] = {float: "number", bool: "boolean", list: "list"
 def outbound_facts(client: Client, request: CheckedRequest) -> tuple[set[str], bool]:
     """The actions whose budgets are used up, and whether the customer is at a contact limit. It blocks."""
     budgets = client.binding_budgets()
-    spent = {name for name, binding in budgets.items() if any(own.used >= own.max for own in binding)}
+    spent = {name for name, binding in budgets.items() if is_used_up(binding)}
     return spent, client.is_at_contact_limit(request.customer_id, request.channel)
 
 

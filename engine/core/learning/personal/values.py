@@ -16,6 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from engine.core.arrays import strict_floats
+
 Keys = NDArray[np.int32]
 Customer = Mapping[str, object]
 """One request's predictors."""
@@ -42,9 +44,9 @@ def keys_of(customers: Sequence[Customer], names: Sequence[str]) -> Keys:
     values = list(chain.from_iterable([map(own.get, names) for own in customers]))
     values = list(map(_NUMBERS.get, values, values, strict=False))
     try:
-        numbers = np.frombuffer(struct.pack(f"{len(values)}d", *values))
+        numbers = strict_floats(values)
     except struct.error:  # some text is new
-        numbers = np.array([value if type(value) is float else _number(value) for value in values])
+        numbers = strict_floats([value if type(value) is float else _number(value) for value in values])
     bits = np.maximum(np.minimum(numbers, 2.0**127), -(2.0**127)).astype(np.float32).view(np.int32)
     return _sorting(bits).reshape(len(customers), len(names))
 
