@@ -1,4 +1,4 @@
-"""Errors that are not the engine's own fault. `docs/operations.md` says what to do about each code."""
+"""Errors that are not the engine's own fault. `docs/reference/operations.md` says what to do about each code."""
 
 
 class EngineError(Exception):

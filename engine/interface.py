@@ -137,7 +137,7 @@ class Interface(ABC):
     def sync(self, timeout: float | None = None) -> None:
         """Return once everything recorded so far shows in the beliefs, the reach caps and suppression.
 
-        It also waits for a new personal model, if the examples have grown by 4% since the last.
+        It also waits for a new personal model, if the examples have grown by a tenth since the last.
         """
 
     @abstractmethod

@@ -8,7 +8,9 @@ import faust
 import uvloop
 from joining import NO_COUNTS, UNSEEN, merged, recounted
 
-logging.disable(logging.INFO)  # at any --loglevel, Faust builds debug records for each event and then drops them
+logging.disable(
+    logging.INFO
+)  # at any --loglevel, Faust builds debug records for each event and then drops them
 asyncio.set_event_loop(uvloop.new_event_loop())
 _, address, prefix = sys.argv[1:]
 app = faust.App(

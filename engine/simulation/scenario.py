@@ -1,4 +1,4 @@
-"""A scenario: the TOML description of a made-up world. `docs/learning.md` explains each field."""
+"""A scenario: the TOML description of a made-up world. `docs/reference/simulating.md` explains each field."""
 
 import math
 import tomllib

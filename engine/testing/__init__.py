@@ -1,1 +1,1 @@
-"""The test kit. `docs/testing.md` shows how to use its pytest fixtures."""
+"""The test kit. `docs/reference/testing.md` shows how to use its pytest fixtures."""

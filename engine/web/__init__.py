@@ -1,1 +1,1 @@
-"""HTTP: the API, the dashboard, health and metrics. `docs/http.md` describes them for users."""
+"""HTTP: the API, the dashboard, health and metrics. `docs/reference/http.md` describes them for users."""

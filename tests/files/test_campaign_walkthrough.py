@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-PAGE = (Path(__file__).parents[2] / "docs" / "campaigns.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "guide" / "campaign.md").read_text()
 
 
 def test_the_page_runs_from_the_catalogue_to_a_lift(live_engine, tmp_path):

@@ -27,7 +27,7 @@ def python_in(page):
 
 
 def test_the_how_to_passes_in_a_project_of_its_own(engine_broker, tmp_path):
-    (tmp_path / "test_service.py").write_text(python_in("docs/testing.md"))
+    (tmp_path / "test_service.py").write_text(python_in("docs/reference/testing.md"))
     environment = os.environ | {"ENGINE_TEST_BROKER": engine_broker}
     line = [sys.executable, "-m", "pytest", "-q", "-p", "no:schemathesis"]
     result = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
@@ -37,6 +37,13 @@ def test_the_how_to_passes_in_a_project_of_its_own(engine_broker, tmp_path):
 def test_the_readme_example_runs(capsys):
     exec(python_in("README.md"), {})
     assert capsys.readouterr().out.split()[-1] == "1"
+
+
+def test_the_guide_finds_each_segments_favourite(capsys):
+    exec(python_in("docs/guide/personalise.md"), {})
+    student, family = capsys.readouterr().out.splitlines()
+    assert student.startswith("student car-loan") and family.startswith("family mortgage")
+    assert "attribute='segment'" in student
 
 
 def test_the_container_settings_make_a_working_broker(tmp_path):

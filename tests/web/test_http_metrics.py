@@ -12,7 +12,7 @@ from engine.web.http.problems import STATUSES
 
 
 def documented_empty_reasons():
-    page = (Path(__file__).parents[2] / "docs" / "deciding.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "deciding.md").read_text()
     rules = re.findall(r"^\| \d+ \|.*\| `(\w+)`[^|]*\|$", page, re.MULTILINE)
     others = re.findall(r"^\| (`.*?) \|", page.partition("| `reason` | Meaning |")[2].split("\n\n")[0], re.M)
     assert rules and others

@@ -3,7 +3,7 @@
 Three accounts of a channel compete. The *plain* one takes each impression for a whole trial. The *paused* one sets
 aside those since the channel's latest positive. The *delayed* one takes an impression for F(t) of a trial, where t
 is its age at that positive, and F the share of positives that come within t (Chapelle 2014). A richer account counts
-only as far as it predicts the positives over time clearly better. `docs/learning.md` has the equations.
+only as far as it predicts the positives over time clearly better. `docs/reference/learning.md` has the equations.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The typed messages. `schemas/` is generated from them, and `docs/messages.md` explains each field.
+"""The typed messages. `schemas/` is generated from them, and `docs/reference/messages.md` explains each field.
 
 Incoming messages allow every spelling that users may send; outgoing ones have text ids and epoch milliseconds.
 """

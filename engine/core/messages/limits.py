@@ -1,4 +1,4 @@
-"""Every stated limit on input. `docs/messages.md` lists them for users."""
+"""Every stated limit on input. `docs/reference/messages.md` lists them for users."""
 
 MESSAGE_BYTES = 1_000_000
 ACTION_BYTES = 32_000

@@ -1,4 +1,4 @@
-"""Every stated limit of the HTTP server. `docs/http.md` lists them for users."""
+"""Every stated limit of the HTTP server. `docs/reference/http.md` lists them for users."""
 
 BODY_BYTES = 4_000_000
 ITEMS = 10_000
