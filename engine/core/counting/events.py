@@ -79,11 +79,13 @@ class Events(NamedTuple):
 
     def at(self, which: Ints | slice) -> Events:
         rows = self.rows[which] if isinstance(which, slice) else self.rows.take(which)
-        named = set(rows["predictors"].ravel().tolist()) & self.predictors.keys() if self.predictors else ()
-        return Events(rows, {key: self.predictors[key] for key in named})
+        known, named = self.predictors, rows["predictors"].ravel().tolist() if self.predictors else ()
+        return Events(rows, {key: known[key] for key in named if key in known})
 
     def portions(self) -> Iterator[Events]:
         """Stretches that each fit in a record. Rows that share predictors must be neighbours."""
+        if self.size_bytes <= _PORTION_BYTES:
+            return iter([self])
         keys = self.rows["predictors"].reshape(len(self.rows), -1)
         sizes, (distinct, first) = np.full(len(keys), self.rows.itemsize), np.unique(keys, return_index=True)
         np.add.at(

@@ -90,10 +90,11 @@ def with_predictors(examples: Rows, events: Events, store: Store) -> Events:
     keys = np.column_stack([examples["predictors"].ravel(), examples["customer"].repeat(2)])
     keys = keys[keys[:, 0] != NO_PREDICTORS]
     keys = keys[np.unique(keys[:, 0], return_index=True)[1]]
-    found = zip(keys[:, 0].tolist(), store.get(as_bytes(keys)), strict=True)
-    return Events(
-        examples, {key: text for key, stored in found if (text := stored or events.predictors.get(key))}
-    )
+    named = keys[:, 0].tolist()
+    found = dict(zip(named, map(events.predictors.get, named), strict=True))
+    missing = keys.compress([text is None for text in found.values()], axis=0)
+    found.update(zip(missing[:, 0].tolist(), store.get(as_bytes(missing)), strict=True))
+    return Events(examples, {key: text for key, text in found.items() if text})
 
 
 def _join(events: Events, store: Store, changes: Changes) -> tuple[list[Rows], Rows, int, int]:
