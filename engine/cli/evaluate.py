@@ -1,5 +1,6 @@
 """`engine evaluate`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -8,9 +9,11 @@ from engine.cli.options import Json, print_json, shown
 from engine.cli.tables import counted, print_table, progress, reads_file
 
 if TYPE_CHECKING:
-    from engine.core.evaluation.doubly_robust import Judgement
-    from engine.core.evaluation.earnings import Estimate, Evaluation
+    from engine.core.evaluation.doubly_robust import Judgement, LoggedRows
+    from engine.core.evaluation.earnings import Estimate, Evaluation, Log
     from engine.files.source import Source
+
+_REPLAYING = "Replaying (%)"
 
 
 def _column(text: str, usual: str | bool = False) -> Any:
@@ -52,9 +55,8 @@ def evaluate(
 
     from engine.core.catalogue.predictors import read_predictors
     from engine.core.catalogue.settings import PolicyName, Settings
-    from engine.core.evaluation import doubly_robust, earnings
     from engine.files.logs import read_log
-    from engine.simulation.log_player import PERSONAL, play
+    from engine.simulation.log_player import PERSONAL
 
     predictors = read_predictors(attributes)
     personal = [PERSONAL] if predictors else []
@@ -63,14 +65,31 @@ def evaluate(
     roles = {"action": action, "outcome": outcome, "impressions": impressions, "positives": positives}
     roles |= {"test": test, "time": time, "probability": probability, "value": value}
     log, rows = read_log(file, roles, ignore or (), predictors, seed)
-    with progress("Replaying (%)", 100) as advance:
-        if rows is None:
-            result = earnings.evaluate(log, names, rounds, seed, advance)
-        else:
-            plays = play(rows, names, rounds, seed, advance)
     if rows is None:
-        print_json(result) if json else _print(result)
-        return
+        _replay_totals(log, names, rounds, seed, json=json)
+    else:
+        _judge_rows(log, rows, names, rounds, seed, by_value=bool(value), json=json)
+
+
+def _replay_totals(log: Log, policies: Sequence[str], rounds: int, seed: int, *, json: bool) -> None:
+    from engine.core.evaluation import earnings
+
+    with progress(_REPLAYING, 100) as advance:
+        result = earnings.evaluate(log, policies, rounds, seed, advance)
+    if json:
+        print_json(result)
+    else:
+        _print_evaluation(result)
+
+
+def _judge_rows(
+    log: Log, rows: LoggedRows, policies: Sequence[str], rounds: int, seed: int, *, by_value: bool, json: bool
+) -> None:
+    from engine.core.evaluation import doubly_robust
+    from engine.simulation.log_player import play
+
+    with progress(_REPLAYING, 100) as advance:
+        plays = play(rows, policies, rounds, seed, advance)
     randomised = "not_randomised" not in log.doubts
     judged = {name: doubly_robust.judge(rows, own, randomised=randomised) for name, own in plays.items()}
     sizes = {
@@ -84,13 +103,13 @@ def evaluate(
             {"columns": log.columns, **sizes, "earned": earned, "policies": judged, "warnings": log.doubts}
         )
         return
-    money = f", worth {earned:,.2f}" if value else ""
+    money = f", worth {earned:,.2f}" if by_value else ""
     print(
         "{actions:,} actions: {impressions:,} impressions, ".format(**sizes)
         + f"{counted(sizes['positives'], 'positive')}{money}."
     )
     _print_columns(log.columns)
-    _print_judged(judged, "Value" if value else "Positives")
+    _print_judged(judged, "Value" if by_value else "Positives")
     _print_warnings(log.doubts)
 
 
@@ -122,7 +141,7 @@ def _print_warnings(warnings: dict[str, str]) -> None:
         print(f"\n{shown(warning)}")
 
 
-def _print(result: Evaluation) -> None:
+def _print_evaluation(result: Evaluation) -> None:
     tests = f" in {result.tests:,} tests" if result.tests > 1 else ""
     sizes = f"{result.impressions:,} impressions, {counted(result.positives, 'positive')}"
     print(f"{result.actions:,} actions{tests}: {sizes}.")
