@@ -34,7 +34,8 @@ def lift(
     with client_of(config) as client:
         client.sync()
         lifts, gains = client.lift(), client.gains()
-        rows = client.report(estimate.BY) if any(own.verdict == "no_value" for own in gains.values()) else []
+        needs_estimate = not json and any(own.verdict == "no_value" for own in gains.values())
+        rows = client.report(estimate.BY) if needs_estimate else []
         values = {action.action_id: action.value for action in client.catalogue().actions}
     if channel is not None:
         if channel not in lifts:
