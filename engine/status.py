@@ -108,18 +108,18 @@ def status(client: Client) -> Status:
     counts = {name: sum(getattr(belief, name) for belief in beliefs.values()) for name in names}
     loose = (report.loose if report else LooseResponses())._asdict()
     return Status(
-        not problems,
-        problems,
-        warnings,
-        workers,
-        lag,
-        age_ms,
-        actions,
-        counts,
-        letters,
-        older_letters,
-        catalogue.settings,
-        loose,
+        ok=not problems,
+        problems=problems,
+        warnings=warnings,
+        workers=workers,
+        lag=lag,
+        beliefs_age_ms=age_ms,
+        actions=actions,
+        counts=counts,
+        dead_letters=letters,
+        older_dead_letters=older_letters,
+        settings=catalogue.settings,
+        without_request_id=loose,
     )
 
 
@@ -206,7 +206,7 @@ def _personal(cluster: Cluster, catalogue: Catalogue, now_ms: int) -> Iterator[F
 
 
 def _idle_limits(catalogue: Catalogue) -> Iterator[Finding]:
-    """A first worker may name a channel that is yet to be put, so a slip there cannot be refused."""
+    """The first worker's settings may name a channel before it is put, so a misspelled one is not refused."""
     outbound = set(map(str.casefold, catalogue.outbound_channels))
     for channel in contact_limits.channels_of(catalogue.settings.contact_limit):
         if channel.casefold() not in outbound:
@@ -225,7 +225,10 @@ def _retention(cluster: Cluster) -> Iterator[Finding]:
 
 
 def _slow_maturity(catalogue: Catalogue, beliefs: dict[str, Belief], now_ms: int) -> Iterator[Finding]:
-    """Positives come in proportion to reach, so reach grows exponentially: its pace so far predicts the rest."""
+    """Positives come in proportion to reach, so reach grows exponentially from its floor.
+
+    At its pace so far, the time left is age * log(1 / reach) / log(reach / floor).
+    """
     for name, belief in beliefs.items():
         slot = catalogue.slots[name]
         action, age_ms = catalogue.actions[slot], now_ms - catalogue.first_put_ms(slot)
@@ -235,7 +238,7 @@ def _slow_maturity(catalogue: Catalogue, beliefs: dict[str, Belief], now_ms: int
             or age_ms < duration_ms(action.response_window)
         ):
             continue
-        # One more positive than it has, so that an action with none gets a hopeful figure and not none.
+        # Count one extra positive, or an action without any would have no pace to judge by.
         floor, reach = (
             reach_cap(action, n, catalogue.settings).reach for n in (0, belief.peak_positives + 1)
         )

@@ -69,7 +69,6 @@ def dead_letters(
 
 def _resend(client: Client, letters: Iterator[DeadLetter]) -> dict[str, int]:
     """Only events that would now be accepted. A request has had its decision, and an old put may undo a newer."""
-
     from engine.core.counting.intake import KINDS, read_events
     from engine.kafka.writer import Records
 

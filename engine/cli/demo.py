@@ -39,7 +39,7 @@ def demo(
     from engine.demo import show
     from engine.worker.local import LocalWorker
 
-    Settings().changed(config.shared)
+    Settings().changed(config.shared)  # refuses a bad setting before anything is started
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     console, address = Console(highlight=False), config.bootstrap_server
     prefix = config.prefix if traffic_only or "prefix" in config.model_fields_set else "demo"

@@ -43,7 +43,8 @@ def predictors(
         )
     reports = {name: report for name, report in reports.items() if channel in (None, name)}
     if json:
-        return print_json({name: _only(report, action) for name, report in reports.items()})
+        print_json({name: _only(report, action) for name, report in reports.items()})
+        return
     if not catalogue.predictors:
         print("No attribute is a predictor. To learn from them all, run `engine configure predictors=all`.")
     elif not reports:
@@ -52,8 +53,10 @@ def predictors(
         sizes = f"{counted(report.examples, 'example')}, {counted(report.positives, 'positive')}"
         print("\n" * bool(number) + f"{shown(report.channel)}: {report.detail} It has {sizes}.")
         if report.attributes and report.state != "learning":
-            _print_channel(report) if action is None else _print_action(report, action)
-    return None
+            if action is None:
+                _print_channel(report)
+            else:
+                _print_action(report, action)
 
 
 def _only(report: ChannelPredictors, action: str | None) -> ChannelPredictors:

@@ -80,14 +80,17 @@ def _items(table: Table, column: Column, words: list[str]) -> str:
 
 
 def _folded(text: str) -> str:
+    """SQL for the form in which a cell is matched to a rule's word: `GOLD.` is `gold`, and `1.0` is `1`."""
     narrow = f"translate({text}, {literal(_WIDE)}, {literal(unicodedata.normalize('NFKC', _WIDE))})"
     plain = f"CASE WHEN strlen({text}) = length({text}) THEN {text} ELSE nfc_normalize({narrow}) END"
     return rf"rtrim(regexp_replace(lower({plain}), '^(-?\d+)\.0+$', '\1'), '.')"
 
 
 def _respell(table: Table, column: Column, rules: Rules, words: list[str]) -> None:
-    """Rules match exactly, so `GOLD` would slip past a rule that excludes `gold`, and `NULL` past any such rule."""
+    """Rewrites the column: words as the rules spell them, and markers of missing values as NULL.
 
+    Rules match exactly, so `GOLD` would slip past a rule that excludes `gold`, and `NULL` past any such rule.
+    """
     table.db.execute(
         f"""CREATE OR REPLACE TABLE spellings AS
         SELECT cell, coalesce(min(word) FILTER (word IN (cell, seen)), min(word)) AS word,

@@ -80,7 +80,7 @@ def text(table: Table, column: Column) -> str:
 
 
 def json(table: Table, column: Column) -> str:
-    """Only a plain null is missing here: a failed lookup, taken for no rules, would open an action to all."""
+    """Only spellings of null are missing here. `#N/A` is refused: as no rules, it would open an action to all."""
     cell = f"CASE WHEN lower({column.sql}) NOT IN {_listed(_NULLS)} THEN {column.sql} END"
     table.refuse(column, f"NOT json_valid({cell})", "is not JSON")
     return f"({cell})::JSON"

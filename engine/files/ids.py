@@ -27,7 +27,7 @@ def identifier(table: Table, column: Column, *, required: bool = True) -> str:
 
 
 def customer(table: Table, column: Column, *, required: bool = True) -> str:
-    """An identifier that nothing else can vouch for, so that a report's footer would pass for one."""
+    """An `identifier` that is also checked for a report's footer, which would otherwise pass for a customer."""
     if _all_ordinary(table, column):
         return column.sql
     _check_footer(table, column)

@@ -42,7 +42,7 @@ def read_log(
 ) -> tuple[Log, LoggedRows | None]:
     """`named` gives a column's name for any role in `_USUAL`; the others go by their usual names.
 
-    It has rows too if there is a probability, a value or any attribute to judge by.
+    The rows are returned only if there is a probability, a value or any attribute to judge by.
     """
     table, found = _columns(source, named)
     by_rows = bool(attributes or named.get("outcome") or named.get("value") or named.get("probability"))
@@ -68,10 +68,8 @@ def read_log(
 
     skipped = {table.column(name) for name in ignored} | {c for role, c in found.items() if role != "time"}
     others = [column for column in table.columns if column not in skipped]
-    test, action = (
-        ids.name(table, found["test"]) if "test" in found else "''",
-        ids.name(table, found["action"]),
-    )
+    test = ids.name(table, found["test"]) if "test" in found else "''"
+    action = ids.name(table, found["action"])
     positive, reward = ("", "") if totals else _outcome(table, found)
     if "probability" in found:
         _keep_probable(table, found["probability"])
@@ -80,11 +78,8 @@ def read_log(
     )
     chosen = PredictorColumns(table, attributes, [c for c in others if c != found.get("time")], {}, None)
     if attributes:
-        chosen.read(
-            Rows(
-                customer=customer.sql if (customer := table.find(*names.CUSTOMER)) else "n", positive=positive
-            )
-        )
+        customer = table.find(*names.CUSTOMER)
+        chosen.read(Rows(customer=customer.sql if customer else "n", positive=positive))
         if not chosen.names:
             raise BadInput(f"{table.name} has no column that --attributes could use")
 

@@ -168,10 +168,8 @@ class Messages:
         setting: Predictors,
     ) -> set[Column]:
         """Adds them to `values`, and returns the columns that it took, or left out for a reason."""
-        free, rules = (
-            [column for column in table.columns if column not in used],
-            _rules(table, self.topic, actions),
-        )
+        free = [column for column in table.columns if column not in used]
+        rules = _rules(table, self.topic, actions)
         tested = Headers(table, free).find_all(rules) if self.topic == "requests" else None
         checked = {name: attribute(table, column, rules[name]) for name, column in (tested or {}).items()}
         rows = Rows(customer=table.column(*names.CUSTOMER).sql)

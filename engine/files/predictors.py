@@ -120,7 +120,7 @@ class PredictorColumns:
                 yield [(_with_attributes(message, given, own(n)), n) for message, given, n in batch]
 
     def _named(self) -> dict[str, Column]:
-        """Less those that are sent for a rule under the same name."""
+        """The columns that the setting names, except those already sent for a rule under the same name."""
         names = sorted(self._setting.names - {name.casefold() for name in self._tested})
         chosen = self._headers.find_all(names)
         if absent := [name for name in names if name not in chosen]:
@@ -128,7 +128,7 @@ class PredictorColumns:
         return chosen
 
     def _not_excluded(self) -> list[Column]:
-        """Less those that are sent for a rule."""
+        """The free columns that the setting does not exclude, except those already sent for a rule."""
         excluded = {loose(name): name for name in sorted(self._setting.names)}
         present = set(map(loose, self._table.header))
         if absent := [name for own, name in excluded.items() if own not in present]:
@@ -178,12 +178,13 @@ class PredictorColumns:
         kinds: dict[Column, Kind] = {}
         for column in found.keys() & self._rule_names.keys():
             rules = self._rules[self._rule_names[column]]
-            if rule_type(rules) is bool:
+            kind = rule_type(rules)
+            if kind is bool:
                 kinds[column] = "boolean"
-            elif rule_type(rules) is str:
+            elif kind is str:
                 attribute(self._table, column, rules)
                 kinds[column] = "checked"
-            elif rule_type(rules) is list:
+            elif kind is list:
                 self._table.db.execute(
                     f"UPDATE cells SET {column.sql} = to_json({attribute(self._table, column, rules)})"
                 )

@@ -92,7 +92,10 @@ class Table:
 
     def column(self, *names: str) -> Column:
         if not (found := self.find(*names)):
-            raise self._missing(names, self.header)
+            listed = ", ".join(repr(name[:40]) for name in self.header[:40] if name)
+            raise MissingColumn(
+                f"{self.name} has no column {' or '.join(map(repr, names))}; its columns are {listed}"
+            )
         return found
 
     def unused(self, used: Iterable[Column | None]) -> list[str]:
@@ -210,9 +213,8 @@ class Table:
         for line in likely[:5]:
             sample = self._body.with_name(f"header-{line}.csv")
             sample.write_text(head[line], "utf-8")
-            self.separator = self.one(f"SELECT Delimiter FROM sniff_csv({literal(sample)}, header = false)")[
-                0
-            ]
+            sniffed = self.one(f"SELECT Delimiter FROM sniff_csv({literal(sample)}, header = false)")
+            self.separator = sniffed[0]
             reader = csv.reader(head[line:], delimiter=str(self.separator), skipinitialspace=True)
             try:
                 self._name_columns([re.sub(f"^'(?={FORMULA})", "", name).strip() for name in next(reader)])
@@ -234,12 +236,6 @@ class Table:
         for names in self._required:
             self.column(*names)
         self._source.space.make_room(len(self.columns))
-
-    def _missing(self, names: Names, header: list[str]) -> MissingColumn:
-        listed = ", ".join(repr(name[:40]) for name in header[:40] if name)
-        return MissingColumn(
-            f"{self.name} has no column {' or '.join(map(repr, names))}; its columns are {listed}"
-        )
 
     def _too_long(self) -> str:
         return f"more cells than the header: put quotes around a cell that holds {self.separator!r}"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.core.arrays import Floats, Ints
-from engine.core.catalogue.settings import PolicyName, Sampler, Settings
+from engine.core.catalogue.settings import PolicyName, Settings
 from engine.core.learning import policies
 from engine.core.learning.maturity import reach_cap
 from engine.core.messages import Action
@@ -50,13 +50,13 @@ def slot_machine(
 
 
 def sampled_propensities(
-    propensity: float, positives: Floats, draws: int, rng: np.random.Generator, sampler: Sampler = "scaled"
+    propensity: float, positives: Floats, draws: int, rng: np.random.Generator
 ) -> Floats:
     """Draws around a model's propensity, a row for each count of positives, with evidence positives / p."""
     won = np.repeat(positives[:, None], draws, axis=1)
     alpha, beta = 1 + won, 1 + won / propensity - won
     return policies.draws_of(
-        *policies.around_scores(np.full_like(won, propensity), alpha, beta, sampler), rng
+        *policies.around_scores(np.full_like(won, propensity), alpha, beta, "scaled"), rng
     )
 
 

@@ -51,9 +51,9 @@ class _Player:
 
     def choose(self, policy: str, rows: Ints) -> Play:
         """The reward model is each action's mean so far, times the personal model's lift."""
-        shown, _, earned = self._sums
+        shown, positives, earned = self._sums
         usual = earned.sum() / max(shown.sum(), 1)
-        doubt = shown.sum() / max(self._sums[1].sum(), 1) + 1  # rows that it takes to get a positive
+        doubt = shown.sum() / max(positives.sum(), 1) + 1  # rows that it takes to get a positive
         means, logged = (earned + doubt * usual) / (shown + doubt), self._log.actions[rows]
         if not self.personal:
             self._engine.configure(policy=policy)
@@ -62,10 +62,8 @@ class _Player:
             return Play(chances[logged], means[logged], np.full(len(rows), chances @ means))
         requests = [Request("r", row, _CHANNEL, attributes=self._attributes(row)) for row in rows.tolist()]
         chosen, lifts = self._decide(requests * _OWN_DRAWS)
-        guesses, same = (
-            (means[chosen] * lifts).reshape(_OWN_DRAWS, -1),
-            chosen.reshape(_OWN_DRAWS, -1) == logged,
-        )
+        guesses = (means[chosen] * lifts).reshape(_OWN_DRAWS, -1)
+        same = chosen.reshape(_OWN_DRAWS, -1) == logged
         logged_guesses = (guesses * same).sum(axis=0) / np.maximum(same.sum(axis=0), 1)
         return Play(same.mean(axis=0), logged_guesses, guesses.mean(axis=0))
 
@@ -89,7 +87,7 @@ class _Player:
         self._put()
 
     def _put(self) -> None:
-        """An action's value is what its positives have earned, drawn towards what all have."""
+        """An action's value is the mean reward of its positives, with 10 more at the mean of all actions."""
         _, positives, earned = self._sums
         usual = earned.sum() / positives.sum() if earned.any() else 1.0
         values = ((earned + 10 * usual) / (positives + 10)).tolist()

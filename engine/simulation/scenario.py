@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from engine.core.catalogue.settings import PolicyName, Settings
 from engine.core.messages import Amount, Duration, Id, Prior, Scalar, Share, limits
-from engine.core.messages.times import duration_ms
+from engine.core.messages.times import DAY_MS, duration_ms
 from engine.errors import BadInput
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
@@ -178,7 +178,7 @@ def checked(fields: dict[str, Any]) -> Scenario:
     scenario = msgspec.convert(fields, Scenario)
     if not scenario.step_ms or not scenario.window_ms:
         raise BadInput("`step` and `response_window` must be longer than zero")
-    if scenario.steps * scenario.step_ms + scenario.lag_ms > _MAX_YEARS * 365 * 86_400_000:
+    if scenario.steps * scenario.step_ms + scenario.lag_ms > _MAX_YEARS * 365 * DAY_MS:
         raise BadInput(f"`steps` x `step` is more than {_MAX_YEARS} years")
     if scenario.steps * sum(kind.count for kind in scenario.actions) * len(scenario.segments) > _MAX_CELLS:
         raise BadInput(f"`steps` x actions x segments is more than {_MAX_CELLS:,}; use fewer, longer steps")

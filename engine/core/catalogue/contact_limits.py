@@ -20,7 +20,10 @@ class ContactLimit(NamedTuple):
 
 
 def limit_of(text: str, channel: str) -> ContactLimit | None:
-    """A limit that was named before its channel was put holds whatever the letter case."""
+    """The channel's own limit, or else the general one.
+
+    Letter case is ignored, since a limit that was set before its channel was put could not be checked.
+    """
     by_channel = _parsed(text)
     alike = (limit for name, limit in by_channel.items() if name.casefold() == channel.casefold())
     return by_channel.get(channel) or next(alike, by_channel.get(_GENERAL))

@@ -16,7 +16,7 @@ from engine.core.arrays import Floats, Ints, Mask
 from engine.core.evaluation.earnings import Estimate
 
 _MIN_ROWS, _MIN_POSITIVES = 100, 10
-"""Effective ones. With fewer, an interval misses far more often than it says."""
+"""The least effective rows and positives. With fewer, an interval misses far more often than it says."""
 
 
 class LoggedRows(NamedTuple):

@@ -100,10 +100,16 @@ def evaluate(
             shown = replay(stacked, traffic[rows], settings, rounds, own_rng, on_round)
             won[rows, columns] = (shown * stacked).sum(axis=1)
         earned[policy] = Earnings(_total(won), _total(won - logged))
-    positives = sum(int(test.positives.sum()) for test in tests)
-    oracle, warnings = Earnings(_total(best), _total(best - logged)), dict(_too_small(tests)) | log.doubts
-    totals = len(tests), int(sizes.sum()), int(traffic.sum()), positives
-    return Evaluation(log.columns, *totals, earned, oracle, warnings)
+    return Evaluation(
+        columns=log.columns,
+        tests=len(tests),
+        actions=int(sizes.sum()),
+        impressions=int(traffic.sum()),
+        positives=sum(int(test.positives.sum()) for test in tests),
+        policies=earned,
+        oracle=Earnings(_total(best), _total(best - logged)),
+        warnings=dict(_too_small(tests)) | log.doubts,
+    )
 
 
 def chi_square(counts: Ints | Floats) -> tuple[float, int]:
@@ -116,7 +122,8 @@ def chi_square(counts: Ints | Floats) -> tuple[float, int]:
 def _true_rates(tests: list[Test], runs: int, rng: np.random.Generator) -> list[Floats]:
     """For each test, rates that could have given its counts: run by action."""
 
-    evidence = np.log(_SPREADS)  # the prior is flat, and the grid is not
+    # The prior is flat and the grid is geometric, so each point's prior weight is proportional to its spread.
+    evidence = np.log(_SPREADS)
     for test in tests:
         fit = _Fit(test, _SPREADS[:, None])
         evidence += logsumexp(fit.by_width(), axis=2).sum(axis=1) - np.log(fit.weights.sum(axis=1)) / 2
@@ -132,7 +139,7 @@ def _true_rates(tests: list[Test], runs: int, rng: np.random.Generator) -> list[
 
 
 class _Fit:
-    """One test, if its rates lay around their mean with these spreads. Tables have a row for each row of those."""
+    """One test, supposing that its rates have these spreads. Its 2-D arrays have a row for each row of `spreads`."""
 
     def __init__(self, test: Test, spreads: Floats) -> None:
         shown, won = test

@@ -1,4 +1,4 @@
-"""For want of stated values: each group's positives times their actions' values. It is an estimate, and no money."""
+"""An estimate of each group's earnings, for when no response states a `value`: positives times action values."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

@@ -100,9 +100,8 @@ def _lift(channel: str, counts: Ints, ungrouped: int) -> Lift:
     without = np.log(np.maximum(_rates(all_shown - shown, all_won - won), least[:, None]))
     clustered = (BUCKETS - 1) * np.var(without[0] - without[1])
     independent = ((1 - rates) / (rates * sizes)).sum()
-    deviations = stdtrit(
-        buckets - 1, float(ndtr(any_time.deviations(expected)))
-    )  # the variance is only an estimate
+    # Student's t at the same level, since the variance is only an estimate.
+    deviations = stdtrit(buckets - 1, float(ndtr(any_time.deviations(expected))))
     margin = np.exp(deviations * np.sqrt(max(clustered, independent)))
     ratio = rates[0] / rates[1]
     lift, low, high = float(ratio - 1), float(ratio / margin - 1), float(ratio * margin - 1)

@@ -25,7 +25,10 @@ class Suppressions:
     def __init__(self) -> None:
         self._tables = {kind: SpellTable(last_wins=kind == IGNORED) for kind in KINDS}
         self._filter = np.zeros(0, np.uint8)
-        """A Bloom filter, so that most customers need no search. A hash's top picks a byte, and its end a mark."""
+        """A Bloom filter, so that most customers need no search.
+
+        A hash's top 24 bits pick a byte. Its low 9 bits pick one of `_MARKS`: up to three bits to set in that byte.
+        """
 
     def __bool__(self) -> bool:
         return bool(len(self._filter))
