@@ -31,6 +31,7 @@ def count(bench: Bench) -> Iterator[Row]:
     """Join, de-duplicate and count 3.7 million events, against Kafka Streams, Quix Streams and Faust."""
     events = Events(bench.scaled(IDS))
     chunks = list(events.chunks(warm_up(events)))
+    engine_rate(bench, Events(bench.scaled(IDS // 4)))  # or only the first contender would meet a cold broker
     ours, usage = engine_rate(bench, events, chunks)
     yield Row("count", ENGINE, ours, UNIT)
     yield Row("count: peak memory", ENGINE, usage.pss_mb, "MB PSS")

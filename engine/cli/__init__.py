@@ -1,8 +1,6 @@
 """The `engine` command."""
 
-import gc
 import io
-import os
 import sys
 
 import typer
@@ -25,6 +23,7 @@ from engine.cli import (
     topics,
     worker,
 )
+from engine.cli.process import tune_for_batches
 from engine.errors import BadInput, EngineError
 
 app = typer.Typer(
@@ -57,9 +56,7 @@ app.command()(evaluate.evaluate)
 
 
 def main() -> None:
-    # Before numpy is imported. The arrays are small, so more threads would only spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(200_000, 20, 20)  # batches make many short-lived objects, and no cycles
+    tune_for_batches()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for users' text that the locale cannot spell
     try:

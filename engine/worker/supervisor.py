@@ -4,11 +4,9 @@ They live and die together: when one ends, the worker ends, and restarting it is
 """
 
 import asyncio
-import ctypes
 import gc
 import multiprocessing
 import os
-import platform
 import signal
 import sys
 import threading
@@ -40,7 +38,6 @@ _STOP_S = 4.0
 _SHORTAGE_S = 3
 _NICENESS = {"learn": 5, "train": 5}
 """When the cores are short, they give way to the roles that a caller waits for."""
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def run(config: Config, stop_with_stdin: bool) -> int:
@@ -55,7 +52,6 @@ def run(config: Config, stop_with_stdin: bool) -> int:
     fork = multiprocessing.get_context("fork")
     prepared, lifeline = fork.Event(), os.pipe()
     gc.freeze()
-    _keep_freed_memory()
     children = [
         fork.Process(target=_child, args=(job, prepared, lifeline), name=name) for name, job in jobs.items()
     ]
@@ -87,13 +83,6 @@ def run(config: Config, stop_with_stdin: bool) -> int:
         for child in children:
             child.join(max(deadline - time.monotonic(), 0))
             child.kill()
-
-
-def _keep_freed_memory() -> None:
-    """glibc would hand each batch's arrays back to the system, and the next batch would fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, size in ((_M_TRIM_THRESHOLD, 64 << 20), (_M_MMAP_THRESHOLD, 16 << 20)):
-            ctypes.CDLL(None).mallopt(option, size)
 
 
 def _jobs(config: Config, folder: Folder) -> dict[str, Job]:

@@ -16,10 +16,12 @@ from engine.worker.local import LocalWorker
 
 
 def limited(broker, folder, limit, prelude="pass"):
-    """A worker with the default partitions, started under `ulimit LIMIT`."""
+    """A worker with 12 journal partitions, started under `ulimit LIMIT`."""
     python = [sys.executable, "-c", f"import engine.cli; {prelude}; engine.cli.main()"]
     command = ["sh", "-c", f'ulimit {limit} && exec "$@"', "sh", *python]
-    return LocalWorker(broker, f"files-{os.urandom(4).hex()}", folder / "worker", command=command)
+    return LocalWorker(
+        broker, f"files-{os.urandom(4).hex()}", folder / "worker", command=command, journal_partitions=12
+    )
 
 
 def last_words(worker):
