@@ -73,7 +73,9 @@ def _negatives(attribution: Attribution) -> tuple[Ints, Ints]:
     turned_ms = events["time_ms"] + events["window_ms"]
     positive = np.isin(responses["kind"], (POSITIVE, LOOSE_POSITIVE))
     won = owners[positive & (responses["time_ms"] <= turned_ms[owners])]
-    said_ms = np.maximum(np.minimum(responses["time_ms"], responses["arrival_ms"]), events["time_ms"][owners])
+    answered_ms: Ints = np.minimum(responses["time_ms"], responses["arrival_ms"])
+    shown_ms: Ints = events["time_ms"][owners]
+    said_ms = np.maximum(answered_ms, shown_ms)
     np.minimum.at(turned_ms, owners[~positive], said_ms[~positive])
     turned_ms[won] = NEVER
     shown = shown[turned_ms[shown] != NEVER]

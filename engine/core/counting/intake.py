@@ -140,12 +140,13 @@ def _complete(
 
 def _follow(messages: Sequence[Any], rows: Rows, catalogue: Catalogue, refused: dict[int, Refused]) -> None:
     """Name the customer in the rows of followed actions, unless nobody knows when the event was."""
-    known = np.flatnonzero(rows["slot"] < len(catalogue.actions))
-    followed = known[catalogue.columns.followed[rows["slot"][known]]].tolist()
+    slots: Ints = rows["slot"].astype(np.int64)
+    known = np.flatnonzero(slots < len(catalogue.actions))
+    followed = known[catalogue.columns.followed[slots[known]]].tolist()
     followed = [row for row in followed if not messages[row].undated and row not in refused]
     rows["person"][followed] = people([str(messages[row].customer_id) for row in followed])
     shown = np.flatnonzero((rows["person"] > 0) & np.isin(rows["kind"], (IMPRESSION, TIMED_IMPRESSION)))
-    rows["product"][shown] = catalogue.columns.product[rows["slot"][shown]]
+    rows["product"][shown] = catalogue.columns.product[slots[shown]]
 
 
 def _group_sales(messages: Sequence[Response], rows: Rows, arrivals_ms: Ints, catalogue: Catalogue) -> None:
@@ -239,7 +240,8 @@ def _codes(texts: list[str | None], words: tuple[str, ...], field: str, refused:
     if causes:
         refused.update({row: causes[text] for row, text in enumerate(texts) if text in causes})
     if len(codes) == 1:
-        return np.full(len(texts), next(iter(codes.values())))
+        [code] = codes.values()
+        return np.full(len(texts), code)
     return np.fromiter(map(codes.__getitem__, texts), np.int64, len(texts))
 
 

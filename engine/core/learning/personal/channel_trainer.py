@@ -61,7 +61,8 @@ class ChannelTrainer:
             least = _SOME * self._fitted
         else:
             counts = self.sample.counts()
-            least = _TENTH * np.array([counts.sum(), counts @ self.sample.rows["positive"]])
+            positives = float(counts @ self.sample.rows["positive"])
+            least = _TENTH * np.array([float(counts.sum()), positives])
         return bool(self.news[0] >= _LEAST_EXAMPLES and (self.news > least).any())
 
     def take_in(self, predictors: Predictors, most_keys: int) -> None:

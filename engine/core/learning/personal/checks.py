@@ -29,7 +29,8 @@ def against_none(sample: Sample) -> Literal["worse", "unclear", "better"]:
     proportion to their lifts, or evenly.
     """
     rows, known = sample.rows, ~np.isnan(sample.rows["predicted"])
-    times_ms = np.sort(rows["time_ms"][known & rows["positive"]])
+    judged: Mask = known & rows["positive"]
+    times_ms = np.sort(rows["time_ms"][judged])
     if not len(times_ms):
         return "unclear"
     since_ms = times_ms[-min(len(times_ms), max(int(_FRESH_SHARE * len(times_ms)), _FRESH_POSITIVES))]

@@ -21,11 +21,15 @@ def at_average(past: Past, slots: Ints, models: Iterable[Model]) -> Past:
     """The history as if each action had been shown to average customers."""
     shown = stacked([model.shown for model in models], SHOWN)
     order = np.argsort(slots)
-    actions = order[np.minimum(slots.searchsorted(shown["slot"], sorter=order), len(slots) - 1)]
-    shown, actions = shown[known := slots[actions] == shown["slot"]], actions[known]
+    shown_slots: Ints = shown["slot"].astype(np.int64)
+    places: Ints = slots.searchsorted(shown_slots, sorter=order)
+    actions: Ints = order.take(places, mode="clip")
+    known = slots[actions] == shown_slots
+    shown, actions = shown[known], actions[known]
     if not len(shown):
         return past
-    buckets = np.minimum(past.last_ms.searchsorted(shown["time_ms"]), len(past.last_ms) - 1)
+    times_ms: Ints = shown["time_ms"]
+    buckets = np.minimum(past.last_ms.searchsorted(times_ms), len(past.last_ms) - 1)
 
     def sums(columns: Ints, width: int) -> tuple[Floats, Floats]:
         """Of examples and of their lifts, bucket by column. Column -1 is left out."""

@@ -149,7 +149,8 @@ class Fitting:
         for term in (times, positions, times):
             regression.improve(term, USUAL)
         weights = changes_in(regression, stretches, tastes).weights(misses)
-        rows["kept"] = np.minimum(weights[stretches, regression.actions], rows["kept"] ** _STAYS_FORGOTTEN)
+        regained: Singles = rows["kept"] ** _STAYS_FORGOTTEN
+        rows["kept"] = np.minimum(weights[stretches, regression.actions], regained)
         regression.weights *= rows["kept"]
         return np.append(doubts[: len(self._slots)], 0)
 
