@@ -47,6 +47,7 @@ CASES = {
         opt_outs.suppression,
         wide.events,
         wide.requests,
+        wide.lone,
         wide.quiet,
         starting.start,
         campaign.campaign,

@@ -11,6 +11,7 @@ from benchmarks import count, decide
 from benchmarks.harness import ENGINE, UNBATCHED, Bench, Row, RunningEngine, WrongAnswer
 from benchmarks.latency import waits_s
 from benchmarks.traffic import Events, Style, action_names, catalogue, response_rates, ruled_catalogue
+from engine import Engine
 
 _STYLES = {
     "ids of 200 characters": Style(request="r" * 184 + "%016x", customer="c" * 190 + "%010d"),
@@ -56,6 +57,30 @@ def requests(bench: Bench) -> Iterator[Row]:
             rate = decide.rate(engine, int(size * share), 100, extras)
         yield Row(f"decide, {name}", ENGINE, rate, decide.UNIT, base, "plain" if base else "")
         base = base or rate
+
+
+def lone(bench: Bench) -> Iterator[Row]:
+    """`Engine.decide` with one request a call, among 100 actions: plain, and with rules on every action."""
+    asked = [
+        {
+            "request_id": n,
+            "customer_id": n,
+            "channel": "web",
+            "attributes": {"age": 20 + n % 61, "region": "abcd"[n % 4]},
+        }
+        for n in range(bench.scaled(5_000))
+    ]
+    for name, actions in (("plain", catalogue(100)), ("with rules", ruled_catalogue(100))):
+        engine, passes_us = Engine(seed=1), []
+        priors = ({"positives": 400 * rate, "negatives": 400 * (1 - rate)} for rate in response_rates(100))
+        engine.put_actions(action | {"prior": prior} for action, prior in zip(actions, priors, strict=True))
+        for _ in range(9):
+            started = time.process_time()
+            offered = sum(len(engine.decide([request])[0].actions) for request in asked)
+            passes_us.append((time.process_time() - started) / len(asked) * 1e6)
+        if offered != len(asked):
+            raise WrongAnswer(f"{len(asked):,} requests got {offered:,} offers")
+        yield Row(f"a lone request, {name}", ENGINE, np.median(passes_us), "µs")
 
 
 def quiet(bench: Bench) -> Iterator[Row]:
