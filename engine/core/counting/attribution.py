@@ -56,7 +56,8 @@ class Attribution:
     def _standings(self) -> Ints:
         """Each response's slot and standing, in one number."""
         slots = self.timelines.events["slot"][self.responses].astype(np.int64)
-        return slots << 8 | np.where(self.impressions >= 0, ATTRIBUTED, UNPROMPTED)
+        standings: Ints = slots << 8 | np.where(self.impressions >= 0, ATTRIBUTED, UNPROMPTED)
+        return standings
 
     def _match(self, items: Ints, shown: Ints) -> None:
         _, _, owner, events = self.timelines

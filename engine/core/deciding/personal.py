@@ -55,7 +55,7 @@ class PersonalSampler:
         effects += self._offsets
         variances = sums[:, len(self.columns) :] * slopes * slopes
         deviations = np.sqrt(variances + self._variances + self._doubts * effects * effects)
-        means = np.sqrt(variances) * (_OPTIMISM / _WIDTH) + effects + self._centres
+        means = np.sqrt(variances) * np.float32(_OPTIMISM / _WIDTH) + effects + self._centres
         draws = expit(means + deviations * self._rng.standard_normal(effects.shape, np.float32))
         return PersonalDraws(self, cells, effects, draws, (means, deviations))
 

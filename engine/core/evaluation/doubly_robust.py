@@ -75,15 +75,18 @@ def _doubts(weights: Floats, rewards: Floats) -> Iterator[tuple[str, str]]:
 
 
 def _effective(weights: Floats) -> float:
-    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
+    return float(weights.sum() ** 2 / max(float(weights @ weights), 1e-300))
 
 
 def _total(terms: Floats) -> Estimate:
     """Rare large terms skew the sum, so the interval reaches further on that side (Hall 1992)."""
     centred, total = terms - terms.mean(), terms.sum()
-    error = np.sqrt(centred @ centred)
-    skew = (centred**3).sum() / max(6 * error**3, 1e-300) or 1e-9
-    deviations = stdtrit(max(_effective(centred**2), 2), 0.975)  # a few terms may make up most of the error
-    high, low = -(np.cbrt(1 + 6 * skew * (np.array([-deviations, deviations]) - skew)) - 1) / (2 * skew)
+    error = float(np.sqrt(centred @ centred))
+    skew = float((centred**3).sum()) / max(6 * error**3, 1e-300) or 1e-9
+    # A few terms may make up most of the error.
+    deviations = float(stdtrit(max(_effective(centred**2), 2), 0.975))
+    high, low = (
+        -(np.cbrt(1 + 6 * skew * (end - skew)) - 1) / (2 * skew) for end in (-deviations, deviations)
+    )
     ends = total + error * min(low, -deviations), total + error * max(high, deviations)
     return Estimate(*(round(float(value), 2) for value in (total, *ends)))

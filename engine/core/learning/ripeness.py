@@ -106,5 +106,5 @@ def _between(
 
 def _fit(positives: Floats, trials: Floats) -> Floats:
     """By action, the log likelihood of how its positives are spread over the steps, at any steady rate."""
-    logs: Floats = xlogy(positives, trials / (trials.sum(axis=0) + _TINY) + _TINY).sum(axis=0)
-    return logs
+    shares: Floats = trials / (trials.sum(axis=0) + _TINY)
+    return np.asarray(xlogy(positives, shares + _TINY).sum(axis=0), np.float64)

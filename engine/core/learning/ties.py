@@ -34,7 +34,5 @@ def by_key(keys: Floats, passing: Floats | Mask, winners: Ints) -> Floats:
 
 
 def none_of(passing: Floats | Mask) -> Floats:
-    chances: Floats = (
-        ~passing.any(axis=1) if passing.dtype == np.bool_ else (1 - passing).prod(axis=1)
-    ) * 1.0
-    return chances
+    chances = ~passing.any(axis=1) if passing.dtype == np.bool_ else (1 - passing).prod(axis=1)
+    return np.asarray(chances, np.float64)

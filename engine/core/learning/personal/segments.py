@@ -58,7 +58,7 @@ def segments_for(
 def _scaled(term: Term, weight: float) -> Floats:
     """The term's shapes, scaled so that customers differ about as much in each attribute, times its weight."""
     shapes = term.own.shapes - term.shares @ term.own.shapes
-    scaled: Floats = weight * shapes / np.sqrt(max(term.shares @ (shapes**2).sum(axis=1), 0.3))
+    scaled: Floats = weight * shapes / np.sqrt(np.maximum(term.shares @ (shapes**2).sum(axis=1), 0.3))
     return scaled
 
 
