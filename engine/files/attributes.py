@@ -1,7 +1,7 @@
 """Columns as attributes. The rules that test an attribute say which type its column has, and how it is spelled."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable
 from itertools import chain
 
@@ -19,6 +19,7 @@ Rules = dict[str, list[Condition]]
 
 _WIDE = "".join(map(chr, range(0xFF01, 0xFF5F)))
 """ASCII as East Asian keyboards type it."""
+_UNSURE = "could be any of several words in the rules, which differ only in spelling"
 _TEXT_BYTES = 4_000
 """Keeps a request far under its size limit, which would otherwise stop a campaign half way."""
 
@@ -67,16 +68,23 @@ def attribute(table: Table, column: Column, rules: Rules) -> str:
 
 def _items(table: Table, column: Column, words: list[str]) -> str:
     """A list, with the items that a rule names spelled as it does. `GOLD` must not slip past `not_contains gold`."""
-    listed, known = cells.id_list(table, column), f"[{', '.join(map(literal, words))}]"
+    listed, known = cells.id_list(table, column), _list(words)
     cause = "may be a failed lookup: leave the cell empty if the customer has nothing"
     table.refuse(column, f"regexp_full_match({column.sql}, '#.*[!?]|#N/A|#NV')", cause)
     table.refuse(column, f"len({listed}) > {limits.LIST_ITEMS}", f"has over {limits.LIST_ITEMS:,} items")
     [folded] = table.one(f"SELECT list_transform({known}, lambda word: {_folded('word')})")
-    place = f"list_position([{', '.join(map(literal, folded))}], {_folded('item')})"
+    place = f"list_position({_list(folded)}, {_folded('item')})"
     seen = f"list_filter(list_transform({listed}, lambda raw: {cells.visible('raw')}), lambda own: own != '')"
+    if shared := [form for form, count in Counter(folded).items() if count > 1]:
+        unsure = f"item NOT IN {known} AND {_folded('item')} IN {_list(shared)}"
+        table.refuse(column, f"len(list_filter({seen}, lambda item: {unsure})) > 0", _UNSURE)
     spelled = f"CASE WHEN item IN {known} THEN item ELSE coalesce({known}[{place}], item) END"
     missing = cells.marks_missing_text(table, column.sql)
     return f"CASE WHEN NOT {missing} THEN list_transform({seen}, lambda item: {spelled}) END"
+
+
+def _list(texts: Iterable[str]) -> str:
+    return f"[{', '.join(map(literal, texts))}]"
 
 
 def _folded(text: str) -> str:
@@ -103,8 +111,7 @@ def _respell(table: Table, column: Column, rules: Rules, words: list[str]) -> No
         [words],
     )
     if table.one("SELECT 1 FROM spellings WHERE unsure"):
-        cause = "could be any of several words in the rules, which differ only in spelling"
-        table.refuse(column, f"{column.sql} IN (SELECT cell FROM spellings WHERE unsure)", cause)
+        table.refuse(column, f"{column.sql} IN (SELECT cell FROM spellings WHERE unsure)", _UNSURE)
     for (word,) in table.db.execute(
         "SELECT DISTINCT word FROM spellings WHERE missing AND word NOT NULL"
     ).fetchall():

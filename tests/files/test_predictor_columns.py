@@ -121,6 +121,15 @@ def test_a_named_predictor_goes_by_the_name_in_the_setting(tmp_path, command):
     assert "names 'age', but no column" in found.notes and "Predictors: 'email', 'postcode'." in found.notes
 
 
+@pytest.mark.parametrize("op", ["!=", "not_contains"])
+def test_a_cell_that_could_be_either_of_two_words_in_the_rules_is_refused(tmp_path, op):
+    rules = [("holds", op, "gold"), ("holds", op, "Gold")]
+    found = read(save(tmp_path, {"holds": ["gold", "Gold"]}), rules=rules)
+    assert [json.dumps(own["holds"]).strip('[]"') for own in found.attributes] == ["gold", "Gold"]
+    with pytest.raises(BadInput, match=r"'GOLD'.*any of several words"):
+        read(save(tmp_path, {"holds": ["gold", "GOLD"]}), rules=rules)
+
+
 def test_columns_with_a_meaning_are_no_predictors_and_none_means_none(tmp_path):
     path = save(tmp_path, {"score.a": [0.5], "candidates": ["a"], "age": [30], "blank": ["NA"]})
     assert read(path)[:2] == ([{"age": 30}], {"blank": "empty"})
