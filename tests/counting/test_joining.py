@@ -1,6 +1,7 @@
 """Impressions take what they leave out from their decisions: in the ledger, and as `Engine` shows it."""
 
 import json
+from itertools import permutations
 
 import examples
 import msgspec
@@ -90,6 +91,18 @@ def test_order_repeats_and_batches_do_not_change_the_examples(
     rules = {"control_group": control_group, "predictors": {"age", "page"}}
     expected = rejoin(logged, shown, answered, lambda name, _: WINDOWS[name], GRACE, **rules)
     assert examples.summed(posted, list(WINDOWS)) == expected
+
+
+def test_a_repeat_with_its_attributes_in_another_order_posts_nothing():
+    known = catalogue()
+    for orders in permutations([{"age": 1, "page": "x"}, {"page": "x", "age": 1}]):
+        store, examples_posted = DictStore(), []
+        for attributes in orders:
+            value = json.dumps(event(1) | {"attributes": attributes}).encode()
+            posting = ledger.post(read_events("impressions", [value], START, known).events, store, known)
+            store.write(posting.writes)
+            examples_posted.append(len(posting.examples))
+        assert examples_posted == [1, 0]
 
 
 def test_all_that_is_kept_of_a_decision_is_forgotten_and_a_plain_state_stays_short():

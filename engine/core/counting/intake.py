@@ -184,7 +184,8 @@ def _read_impressions(
             zip(messages, catalogue.predictors_at(arrivals_ms), strict=True)
         ):
             if message.attributes and (own := named.of(message.attributes)):
-                key, text = fingerprinted(own, message.request_id, message.customer_id, message.action_id)
+                ids = message.request_id, message.customer_id, message.action_id
+                key, text = fingerprinted(dict(sorted(own.items())), *ids)  # a repeat may have another order
                 keys[row], events.predictors[key] = key, text
 
 
@@ -203,11 +204,12 @@ def _hashes(ids: list[Id], field: str, refused: dict[int, Refused]) -> Hashes:
 
 def _slots(action_ids: list[Any], catalogue: Catalogue, refused: dict[int, Refused]) -> Ints:
     slots = np.fromiter(map(catalogue.slots.get, action_ids, repeat(-1)), np.int64, len(action_ids))
-    for row in np.flatnonzero(slots < 0).tolist():  # an integer id is among these
-        if (name := action_ids[row]) is not None and str(name) in catalogue.slots:
-            slots[row] = catalogue.slots[str(name)]
-        else:
-            refused.setdefault(row, Refused("unknown_action", f"action {str(name)!r} has not been put"))
+    if slots.min(initial=0) < 0:  # the catalogue has its integer ids as text
+        known = {name: catalogue.slots.get(str(name), -1) for name in set(action_ids) - {None}}
+        slots = np.fromiter(map(known.get, action_ids, repeat(-1)), np.int64, len(action_ids))
+    for row in np.flatnonzero(slots < 0).tolist():
+        cause = f"action {str(action_ids[row])!r} has not been put"
+        refused.setdefault(row, Refused("unknown_action", cause))
     return slots
 
 
