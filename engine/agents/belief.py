@@ -29,7 +29,7 @@ from engine.kafka.formats import BeliefState, EntriesHeader, Report, pack, unpac
 from engine.kafka.totals import Totals
 from engine.kafka.writer import Records
 from engine.runtime import metrics
-from engine.runtime.agent import NEXT_FETCH_S, Agent, Batch, Connection, Context, Output
+from engine.runtime.agent import Batch, Connection, Context, GatheringAgent, Output
 from engine.runtime.faust.table import PagedTable
 
 log = structlog.get_logger()
@@ -40,7 +40,7 @@ _PUBLISH_SHARE = 0.15
 _SAVE_S = 10
 
 
-class BeliefAgent(Agent):
+class BeliefAgent(GatheringAgent):
     transactional_id, outputs = "belief", ("beliefs", "progress", "totals")
     batch_bytes = 8 << 20
 
@@ -52,9 +52,6 @@ class BeliefAgent(Agent):
         self._published_for: object = None
         """The `_catalogue_state` of the last report, until entries come. A lone commit marker is no news."""
         self._saved_at, self._saved_position, self._bytes_until_save = time.monotonic(), 0, 0
-
-    def linger_s(self) -> float:
-        return NEXT_FETCH_S
 
     async def open(self, kafka: Connection) -> int:
         if self._table and (saved := await self._table.load(await kafka.offset(self.partition, "start"))):

@@ -24,11 +24,8 @@ _SHORT_WINDOW_MS = 600_000
 
 class Journal:
     def __init__(self, context: Context, round_s: float = 0) -> None:
-        self._catalogue, self._width, self._sources = (
-            context.catalogue,
-            context.width("journal"),
-            context.topics,
-        )
+        self._catalogue, self._sources = context.catalogue, context.topics
+        self._width = context.width("journal")
         self.reached: dict[Partition, tuple[int, int]] = {}
         """Each owned input partition's position and arrival time, as far as the journal has acknowledged."""
         self._broker_ms = 0
@@ -38,10 +35,8 @@ class Journal:
 
     def append(self, source: Partition, events: Events, offsets: Ints, end: int, time_ms: int) -> Output:
         marks, homes = [self._mark(source, end, time_ms)], events.rows["customer"] % np.uint16(self._width)
-        order, ends = (
-            np.argsort(homes, kind="stable"),
-            np.cumsum(np.bincount(homes, minlength=self._width)).tolist(),
-        )
+        order = np.argsort(homes, kind="stable")
+        ends = np.cumsum(np.bincount(homes, minlength=self._width)).tolist()
         values, self._idle_beats = [], 0
         for own in map(order.__getitem__, map(slice, [0, *ends], ends, strict=False)):
             rows, predictors = events.at(own)

@@ -29,7 +29,7 @@ from engine.kafka.formats import (
 from engine.kafka.reader import read_last
 from engine.kafka.writer import Records
 from engine.runtime import metrics
-from engine.runtime.agent import NEXT_FETCH_S, Agent, Batch, Connection, Context, Output
+from engine.runtime.agent import Batch, Connection, Context, GatheringAgent, Output
 from engine.runtime.rocks import RocksStore
 
 log = structlog.get_logger()
@@ -40,7 +40,7 @@ _STORED_BYTES = 64 << 20
 """About the most that one batch may read. Each small event can call up large predictors, or a long timeline."""
 
 
-class LedgerAgent(Agent):
+class LedgerAgent(GatheringAgent):
     transactional_id, outputs = "ledger-{}", ("entries", "examples", "spells", "checkpoints")
     batch_bytes = _BATCH_BYTES
 
@@ -54,9 +54,6 @@ class LedgerAgent(Agent):
     def reads_catalogue(self) -> bool:
         """Only suppression depends on it."""
         return bool(self.context.catalogue.columns.followed.any())
-
-    def linger_s(self) -> float:
-        return NEXT_FETCH_S
 
     async def open(self, kafka: Connection) -> int:
         checkpoints = Partition("checkpoints", self.partition.number)

@@ -14,7 +14,7 @@ from engine.kafka.writer import Records
 from engine.runtime.agent import Agent, Batch, Connection, Context, InputAgent, Output
 
 _LEAST_PUTS = 2_000
-"""Reading fewer takes a process less time than reading a copy."""
+"""A new copy is saved once this many puts have come since the last, or two for each action if that is more."""
 
 
 class PutsAgent(Agent):

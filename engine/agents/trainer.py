@@ -20,7 +20,7 @@ from engine.kafka import models
 from engine.kafka.cluster import Partition
 from engine.kafka.formats import ExamplesHeader, TrainerState, Training, pack, unpack
 from engine.kafka.writer import Records
-from engine.runtime.agent import NEXT_FETCH_S, Agent, Batch, Connection, Context, Output
+from engine.runtime.agent import Batch, Connection, Context, GatheringAgent, Output
 from engine.runtime.faust.table import PagedTable
 
 log = structlog.get_logger()
@@ -33,7 +33,7 @@ _SAVE_S, _LONGEST_UNSAVED_S = 10, 3_600
 _IDLE_S = 60.0
 
 
-class TrainerAgent(Agent):
+class TrainerAgent(GatheringAgent):
     transactional_id, outputs = "trainer", ("models", "findings")
     batch_bytes = 8 << 20
 
@@ -44,9 +44,6 @@ class TrainerAgent(Agent):
         self._now_ms, self._refit_at, self._rested_at = 0, 0.0, 0.0
         self._saved_predictors, self._saved_at, self._bytes_until_save = "none", time.monotonic(), 0
         self._unsaved, self.wake_in_s = False, 0
-
-    def linger_s(self) -> float:
-        return NEXT_FETCH_S
 
     async def open(self, kafka: Connection) -> int:
         if self._table and (saved := await self._table.load(0)):
@@ -93,10 +90,11 @@ class TrainerAgent(Agent):
 
     def _train(self) -> Iterator[Output]:
         trainer, started, trained = self._trainer, time.monotonic(), False
-        if started < self._rested_at and trainer.due(self._now_ms, "a tenth"):
+        predictors = self.context.catalogue.settings.predictors  # it may change while an output is committed
+        is_resting = started < self._rested_at and predictors == self._state.predictors
+        if is_resting and trainer.due(self._now_ms, "a tenth"):
             self.wake_in_s = self._rested_at - started
             return
-        predictors = self.context.catalogue.settings.predictors  # it may change while an output is committed
         for result in trainer.train(self._now_ms, "any" if started >= self._refit_at else "a tenth"):
             yield self._output(self._published, models.records(result))
             trained = self._unsaved = True

@@ -11,10 +11,9 @@ from engine.runtime.batches import Batch, Output
 from engine.runtime.connection import Connection
 from engine.runtime.context import Context
 
-__all__ = ["NEXT_FETCH_S", "Agent", "Batch", "Connection", "Context", "InputAgent", "MakeAgent", "Output"]
+__all__ = ["Agent", "Batch", "Connection", "Context", "GatheringAgent", "InputAgent", "MakeAgent", "Output"]
 
-NEXT_FETCH_S = 0.1
-"""By then, the consumer has brought the records that were written at about the same time as one that it has."""
+_NEXT_FETCH_S = 0.1
 
 
 class Agent(ABC):
@@ -64,6 +63,13 @@ class Agent(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release local resources."""
+
+
+class GatheringAgent(Agent):
+    """Reads what several writers send at about the same time. It waits one fetch longer, to take it as one batch."""
+
+    def linger_s(self) -> float:
+        return _NEXT_FETCH_S
 
 
 class InputAgent(Agent):
