@@ -34,8 +34,8 @@ class Config(_Shared):
     http_port: Annotated[int, Field(ge=0, le=65535)] | None = None
     http_host: str = "127.0.0.1"
     http_token: SecretStr | None = None
-    partitions: Annotated[int, Field(ge=1, le=1_000)] = 4
-    journal_partitions: Annotated[int, Field(ge=1, le=1_000)] = 4
+    partitions: Annotated[int, Field(ge=1, le=1_000)] = Layout().partitions
+    journal_partitions: Annotated[int, Field(ge=1, le=1_000)] = Layout().journal_partitions
     replication_factor: Annotated[int, Field(ge=1)] | None = None
     learn_every_ms: Annotated[int, Field(ge=0, le=60_000)] = 1_000
     broker_patched: bool = False

@@ -1,1 +1,1 @@
-"""Kafka through confluent-kafka: all but what the agents consume, which `engine.streaming` does."""
+"""Kafka through confluent-kafka: all but what the agents consume, which `engine.runtime` does."""

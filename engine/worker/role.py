@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
 from functools import partial
 
 from engine.agents.belief import BeliefAgent
@@ -77,12 +76,10 @@ async def _on_faust(
     app = App(view, role, context.cache_of(table) if table else context.folder.emptied(role))
     app.spawn(view.follow(_FOLLOW_S))
     app.spawn(Health(view.cluster, role, app.statuses).run())
-    makers: dict[Role, Callable[[Context, Follower, App], dict[str, MakeAgent]]] = {
-        "learn": partial(_learners, Journal(context, round_s)),
-        "train": _trainer,
-        "outbound": _outbound,
-    }
-    agents = makers[role](context, view, app)
+    if role == "learn":
+        agents = _learners(context, view, app, Journal(context, round_s))
+    else:
+        agents = (_trainer if role == "train" else _outbound)(context, view, app)
     metrics.from_zero(metrics.LAG, agents)
     app.serve(agents)
     app.failed.add_done_callback(lambda _: stopping.set())
@@ -96,7 +93,7 @@ async def _on_faust(
             raise app.failed.result() from None
 
 
-def _learners(journal: Journal, context: Context, view: Follower, app: App) -> dict[str, MakeAgent]:
+def _learners(context: Context, view: Follower, app: App, journal: Journal) -> dict[str, MakeAgent]:
     app.spawn(journal.beat(app.connect(Partition("journal"))))
     view.on_news = partial(app.wake, "entries")
     view.awaited.append(MODELS)  # so that a report says which models its beliefs go with

@@ -37,8 +37,8 @@ from engine.core.messages import Decision
 
 _FIELDS = ["kind", "time_ms", "arrival_ms", "period"]
 _FIELDS += ["group", "shadow", "predictors", "position", "slot", "score", "probability"]
-_PACKED = np.dtype([(name, ROW[name]) for name in _FIELDS])
-_pack = struct.Struct("<BqqIbbQHIff").pack
+_PACKED = np.dtype([(name, ROW[name]) for name in _FIELDS], align=True)
+_pack = struct.Struct("".join(ROW[name].char for name in _FIELDS) + "0q").pack  # "0q" pads as numpy does
 _NOTHING = NO_GROUP, NO_SHADOW, NO_PREDICTORS, 1, 0, NO_NUMBER, NO_NUMBER
 _OFFER_BYTES = 200
 
@@ -51,7 +51,7 @@ class Offers:
         self._clear()
 
     def __len__(self) -> int:
-        return len(self._rows) // 3
+        return len(self._rows)
 
     def add(self, decisions: Sequence[Decision], now_ms: int) -> Offers:
         slots, periods, rows = self._catalogue.slots, self._catalogue.periods, self._rows
@@ -62,11 +62,8 @@ class Offers:
             counted = NO_PERIOD if decision.repeat or decision.detail else period
             if not (offers := decision.actions):
                 if counted != NO_PERIOD:
-                    rows += (
-                        request_id,
-                        customer_id,
-                        _pack(NO_OFFER, decision.time, now_ms, counted, *_NOTHING),
-                    )
+                    packed = _pack(NO_OFFER, decision.time, now_ms, counted, *_NOTHING)
+                    rows.append((request_id, customer_id, packed))
                 continue
             if decision.attributes:
                 key, text = fingerprinted(decision.attributes, request_id, customer_id, decision.time)
@@ -81,15 +78,16 @@ class Offers:
                 packed = _pack(
                     OFFER, decision.time, now_ms, counted, group, shadow, key, position, slot, score, chance
                 )
-                rows += (request_id, customer_id, packed)
-        self.size_bytes += (len(rows) - before) // 3 * _OFFER_BYTES
+                rows.append((request_id, customer_id, packed))
+        self.size_bytes += (len(rows) - before) * _OFFER_BYTES
         return self
 
     def take(self) -> Events:
         """All that was added since the last call."""
-        requests, customers = hashes(self._rows[0::3], ID_SEED), hashes(self._rows[1::3], ID_SEED)
+        request_ids, customer_ids, packed = ([row[part] for row in self._rows] for part in range(3))
+        requests, customers = hashes(request_ids, ID_SEED), hashes(customer_ids, ID_SEED)
         events = Events(rows := filled(BLANK_ROW, len(self)), self._predictors)
-        rows[_FIELDS] = np.frombuffer(b"".join(self._rows[2::3]), _PACKED)
+        rows[_FIELDS] = np.frombuffer(b"".join(packed), _PACKED)
         counted = np.flatnonzero((rows["period"] != NO_PERIOD) & (rows["position"] == 1))
         rows["rarity"][counted] = distinct.rarity(customers[counted, 1])
         identify(rows, requests, customers, self._catalogue)
@@ -98,8 +96,8 @@ class Offers:
         return events
 
     def _clear(self) -> None:
-        self._rows: list[Any] = []
-        """For each offer in turn: its request id, its customer id, and its packed fields."""
+        self._rows: list[tuple[Any, ...]] = []
+        """For each offer: its request id, its customer id, and its packed fields."""
         self._predictors: dict[int, bytes] = {}
         self.size_bytes = 0
         """About how much memory the gathered offers take."""

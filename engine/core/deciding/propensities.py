@@ -42,7 +42,7 @@ class Propensities:
         elif scored is not None and np.array_equal(scored, allowed):
             values = np.zeros(allowed.shape)
         else:
-            values = self._snapshot.sampler.rounds(len(allowed))
+            values = self._snapshot.sampler.rows(len(allowed))
         if scored is not None:
             values[scored] = policies.draws_of(*self._scored(scored), self._snapshot.rng)
         return values

@@ -16,7 +16,7 @@ from scipy.special import betaln
 from engine.core.arrays import Floats, Ints, Mask
 
 _PILOT_ROWS = 8
-"""Plain rounds of draws, used only to place the bar."""
+"""Plain rows of draws, used only to place the bar."""
 _WORTHWHILE_DRAWS = 3_000
 """Below this many, the bar's fixed cost is more than it saves."""
 _LIKELY = 0.5
@@ -48,13 +48,8 @@ class ThompsonSampler:
     def __init__(
         self, alpha: Floats, beta: Floats, worth: Floats, min_propensity: Floats, rng: np.random.Generator
     ) -> None:
-        self.alpha, self.beta, self.worth, self.min_propensity, self.rng = (
-            alpha,
-            beta,
-            worth,
-            min_propensity,
-            rng,
-        )
+        self.alpha, self.beta, self.worth = alpha, beta, worth
+        self.min_propensity, self.rng = min_propensity, rng
         self._rows_seen = 0
         self._pilot = np.full((_PILOT_ROWS, len(alpha)), np.nan)
         self._ranked: tuple[Ints, Floats] | None = None
@@ -67,7 +62,7 @@ class ThompsonSampler:
         self._rows_seen, self._ranked, self._bars = 0, None, {}
         self._ahead = self._ahead[:0]
 
-    def rounds(self, count: int) -> Floats:
+    def rows(self, count: int) -> Floats:
         """Rows of one draw for each action. Some are drawn ahead, in step with the demand; each is used once."""
         self._rows_seen += count
         if len(self._ahead) < count:
@@ -122,7 +117,7 @@ class ThompsonSampler:
         return self._bars[rank]
 
     def _piloted(self) -> tuple[Ints, Floats]:
-        """The columns and priorities of a few plain rounds, highest first."""
+        """The columns and priorities of a few plain rows, highest first."""
         if self._ranked is None:
             rows, columns, values = self.plain(*pairs(np.isnan(self._pilot)))
             self._pilot[rows, columns] = (
