@@ -14,7 +14,7 @@ from confluent_kafka import KafkaException
 from engine.errors import EngineError
 from engine.kafka.cluster import Cluster, Partition
 from engine.kafka.view import CATALOGUE
-from engine.runtime import metrics
+from engine.runtime import allocator, metrics
 from engine.runtime.connection import blocking
 from engine.runtime.partitions import PartitionStatus
 
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 STUCK_S = 90
 _STALLED_FAILURES = 3
-_REFETCH_S = 5
+_REFETCH_S = _RELEASE_S = 5
 _TOPICS_S, _MISSING_CHECKS = 5, 2
 
 
@@ -45,6 +45,8 @@ class Health:
     async def _check_every_second(self) -> None:
         for turn in itertools.count():
             await asyncio.sleep(1)
+            if turn % _RELEASE_S == 0:
+                await asyncio.to_thread(allocator.release)
             statuses = self._statuses()
             try:
                 if self._missing or turn % _TOPICS_S == 0:
