@@ -69,6 +69,23 @@ def test_under_any_policy_beliefs_and_request(actions, chosen, asked):
     assert_as_frequent_as_logged(desk.decider.decide(requests, NOW))
 
 
+@settings(max_examples=12)
+@given(st.lists(action, min_size=5, max_size=7), chosen_settings, st.sampled_from([1, 2]))
+def test_lone_requests_take_turns_and_each_gets_the_chances_of_its_own_actions(actions, chosen, limit):
+    desk = desk_of(
+        [(rate, evidence, own | {"min_propensity": None}) for rate, evidence, own in actions], **chosen
+    )
+    audiences = ["a0", "a1"], ["a1", "a2", "a3", "a4"]
+    requests = read([{"candidates": names, "limit": limit} for names in audiences])
+    decisions = [desk.decider.decide([asked], NOW)[0] for asked in requests * 2_500]
+    for place, names in enumerate(audiences):
+        assert {offer.action_id for own in decisions[place::2] for offer in own.actions} <= set(names)
+        assert {len(own.actions) for own in decisions[place::2]} == {
+            len(desk.decider.decide([requests[place]] * 2, NOW)[0].actions)
+        }
+        assert_as_frequent_as_logged(decisions[place::2])
+
+
 @pytest.mark.parametrize("evidence", [0, 50, 5_000])
 def test_among_many_actions_with_rules_that_differ_between_requests(evidence):
     rng = np.random.default_rng(evidence)

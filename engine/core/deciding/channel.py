@@ -18,6 +18,8 @@ _CHUNK_CELLS = 1 << 20
 _CHUNK_ROWS = 4_096
 _AHEAD = 512
 """Offers drawn for later calls: enough to spread numpy's fixed cost, too few to cause a pause."""
+_AUDIENCES, _AUDIENCE_AHEAD = 1_024, 64
+"""An audience is the requests that the rules leave with the same actions. These bound the offers that wait for them."""
 
 
 @dataclass(slots=True)
@@ -37,6 +39,7 @@ class ChannelDecider:
             group: defaultdict[int | None, DrawnAhead](DrawnAhead) for group in ("model", "control")
         }
         """By group and `limit`."""
+        self._by_audience = defaultdict[tuple[Group, int, bytes], DrawnAhead](DrawnAhead)
 
     def fill(
         self,
@@ -49,6 +52,8 @@ class ChannelDecider:
         """Complete the decisions of requests that agree in their group, in `explain`, and in being `personal`."""
         snapshot, group, explain = self.snapshot, decisions[0].group, bool(requests[0].explain)
         screening = Screening(snapshot, self._rules, requests, spent, suppressed)
+        if len(requests) == 1 and not personal and self._took_drawn(requests[0], decisions[0], screening):
+            return
         if snapshot.names:
             predictors = [decision.attributes or {} for decision in decisions] if personal else ()
             arbitration = Arbitration(snapshot, requests, screening, predictors)
@@ -76,16 +81,36 @@ class ChannelDecider:
                 if names := [name for name, code in decision.excluded.items() if code == "ineligible"]:
                     decision.failed = snapshot.failures(requests[row].attributes or {}, names)
 
-    def draw_ahead(self, ahead: DrawnAhead, limit: int, group: Group, wanted: int) -> None:
+    def draw_ahead(
+        self, ahead: DrawnAhead, limit: int, group: Group, wanted: int, allowed: Mask | None = None
+    ) -> None:
         """Draw in step with the demand seen since the beliefs changed, so that little is wasted."""
         each, policy = min(limit, len(self.snapshot.best_needed)), self._policy(group)
-        fewest, most = sorted((wanted, _AHEAD // each))
+        fewest, most = sorted((wanted, (_AHEAD if allowed is None else _AUDIENCE_AHEAD) // each))
         count = min(max(fewest, 4 * ahead.drawn, 1), most, self.chunk_rows)
         requests = [CheckedRequest("", "", "", time=0, limit=limit)] * count
-        arbitration = Arbitration(self.snapshot, requests, Screening(self.snapshot, {}, requests))
+        screening = Screening(self.snapshot, {}, requests)
+        if allowed is not None:
+            screening.apply("ineligible", allowed)
+        arbitration = Arbitration(self.snapshot, requests, screening)
         offers = arbitration.offers(arbitration.winners(policy, explain=False), policy)
-        ahead.ready = np.fromiter(offers, object, len(offers)).reshape(-1, each).tolist()
+        ahead.ready = np.fromiter(offers, object, len(offers)).reshape(count, -1).tolist()
         ahead.drawn += count
+
+    def _took_drawn(self, request: CheckedRequest, decision: Decision, screening: Screening) -> bool:
+        """Give a lone request offers that were drawn ahead for its audience, if its draws are like everyone's."""
+        if request.scores or request.explain or decision.group == "baseline" or self.snapshot.any_minimum:
+            return False
+        allowed, limit = screening.allowed, request.limit or 1
+        if not any(audience := np.packbits(allowed).tobytes()):
+            return False
+        if len(self._by_audience) > _AUDIENCES:
+            self._by_audience.clear()
+        ahead = self._by_audience[decision.group, limit, audience]
+        if not ahead.ready:
+            self.draw_ahead(ahead, limit, decision.group, 1, allowed)
+        decision.actions = ahead.ready.pop()
+        return True
 
     def _policy(self, group: Group) -> Policy:
         return UNIFORM if group == "control" else self.snapshot.policy
