@@ -47,10 +47,12 @@ def count(bench: Bench) -> Iterator[Row]:
 def large(bench: Bench) -> Iterator[Row]:
     """The engine alone, with 10,000 actions and with 30 million ids."""
     ids = bench.scaled(IDS)
-    base, _ = engine_rate(bench, Events(ids))
+    works = {"10,000 actions": (ids, 10_000), f"{10 * ids:,} ids": (10 * ids, 100)}
+    before, _ = engine_rate(bench, Events(ids))
+    measured = {work: engine_rate(bench, Events(*size)) for work, size in works.items()}
+    base = (before + engine_rate(bench, Events(ids))[0]) / 2  # a machine's speed drifts over so long a run
     yield Row("count", ENGINE, base, UNIT)
-    for work, size, actions in (("10,000 actions", ids, 10_000), (f"{10 * ids:,} ids", 10 * ids, 100)):
-        rate, usage = engine_rate(bench, Events(size, actions))
+    for work, (rate, usage) in measured.items():
         yield Row(f"count, {work}", ENGINE, rate, UNIT, base, "its base rate")
         yield Row(f"count, {work}: peak memory", ENGINE, usage.rss_mb, "MB RSS")
         yield Row(f"count, {work}: peak memory", ENGINE, usage.pss_mb, "MB PSS")

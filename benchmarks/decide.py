@@ -42,7 +42,7 @@ read_decision = msgspec.json.Decoder(Decision).decode
 def decide(bench: Bench) -> Iterator[Row]:
     """Answer a million requests among 10, 100 and 1,000 actions, against Quix Streams at 100."""
     ours = {}
-    for actions in (10, 100, 1_000):
+    for actions in (10, 1_000, 100):  # the last runs just before its peer
         with taught_engine(bench, catalogue(actions)) as engine:
             ours[actions] = rate(engine, bench.scaled(REQUESTS), actions)
         yield Row(f"decide, {actions:,} actions", ENGINE, ours[actions], UNIT)
