@@ -12,7 +12,7 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.arrays import Mask
+from engine.core.arrays import Ints, Mask
 from engine.core.messages import Condition
 
 _TEXT, _NUMBER, _BOOLEAN, _LIST, _MISSING = 1, 2, 4, 8, 16
@@ -37,8 +37,8 @@ class Eligibility:
     def __init__(self, lists: Sequence[Sequence[Condition]]) -> None:
         self._width, needed = len(lists), list(map(len, lists))
         by_attribute = defaultdict[str, list[tuple[int, Condition]]](list)
-        self._nested: list[tuple[slice, list[int]]] = []
-        """For each depth, its groups and their parents."""
+        self._nested: list[tuple[slice, Ints, Ints]] = []
+        """For each depth: its groups, their parents, and where each parent's groups start among them."""
         members = [(group, condition) for group, own in enumerate(lists) for condition in own]
         while members:
             deeper, first, parents = [], len(needed), []
@@ -49,7 +49,8 @@ class Eligibility:
                     parents.append(group)
                 else:
                     by_attribute[condition.attribute or ""].append((group, condition))
-            self._nested += [(slice(first, len(needed)), parents)] if parents else []
+            if parents:
+                self._nested.append((slice(first, len(needed)), *np.unique(parents, return_index=True)))
             members = deeper
         self._needed = np.array(needed, np.uint8)
         self._tests = {name: _Tests(own, len(needed)) for name, own in by_attribute.items()}
@@ -66,8 +67,9 @@ class Eligibility:
         passes = self._without_attributes.repeat(len(attributes), axis=0)
         for name in self._tests.keys() & set[str]().union(*attributes):
             passes += self._tests[name].gains([given.get(name) for given in attributes])
-        for groups, parents in reversed(self._nested):
-            np.add.at(passes.T, parents, (passes[:, groups] >= self._needed[groups]).T)
+        for groups, parents, starts in reversed(self._nested):
+            passed = passes[:, groups] >= self._needed[groups]
+            passes[:, parents] += np.add.reduceat(passed, starts, axis=1, dtype=np.uint8)
         eligible: Mask = passes >= self._needed
         return eligible[:, : self._width] if self._nested else eligible
 
