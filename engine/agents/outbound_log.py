@@ -127,9 +127,8 @@ class OutboundLog:
                 self.expect(carried)
             outputs.append(self.append(position, carried)._replace(trim=(self._partition, start)))
             self._start = start
-        elif (
-            due or position > self._state.position
-        ):  # past commit markers, whose deletion would look like a loss
+        elif due or position > self._state.position:
+            # The position moves past commit markers too, or their deletion would look like a loss.
             outputs.append(self.append(position))
         return outputs, self._store.forget(self.now_ms)
 

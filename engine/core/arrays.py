@@ -27,9 +27,8 @@ NEVER = np.iinfo(np.int64).max
 
 def hashes(ids: Sequence[str], seed: int) -> Hashes:
     """A stable 128-bit hash of each id, as two columns."""
-    return np.frombuffer(b"".join(map(xxh3_128_digest, map(str.encode, ids), repeat(seed))), "<u8").reshape(
-        -1, 2
-    )
+    digests = map(xxh3_128_digest, map(str.encode, ids), repeat(seed))
+    return np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
 
 
 def paired(requests: Hashes, customers: Hashes) -> Hashes:
@@ -73,9 +72,8 @@ def matches(wanted: NDArray[Any], ordered: NDArray[Any]) -> tuple[Ints, Ints]:
     """Each pair of equal values: its place in `wanted`, and its place in the sorted array."""
     starts = ordered.searchsorted(wanted)
     counts = ordered.searchsorted(wanted, "right") - starts
-    return np.arange(len(wanted)).repeat(counts), np.arange(counts.sum()) + (
-        starts - counts.cumsum() + counts
-    ).repeat(counts)
+    shifts = starts - (counts.cumsum() - counts)
+    return np.arange(len(wanted)).repeat(counts), np.arange(counts.sum()) + shifts.repeat(counts)
 
 
 def grown[A: NDArray[Any]](array: A, length: int) -> A:

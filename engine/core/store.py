@@ -67,11 +67,8 @@ class Changes:
             return NO_WRITES
         keys, values, forget_ms = np.concatenate(self._keys), self._values, np.concatenate(self._forget_ms)
         if (np.diff(order := key_order(keys)) < 0).any():
-            keys, values, forget_ms = (
-                keys.take(order, axis=0),
-                [values[at] for at in order.tolist()],
-                forget_ms[order],
-            )
+            keys, forget_ms = keys.take(order, axis=0), forget_ms[order]
+            values = [values[at] for at in order.tolist()]
         listed = np.flatnonzero(forget_ms != KEPT)
         return Writes(as_bytes(keys), values, keys.take(listed, axis=0), forget_ms[listed])
 

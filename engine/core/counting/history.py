@@ -168,10 +168,8 @@ class History:
         if more := self._sums.shape[2] - len(self.revisions):
             self._delays = np.pad(self._delays, ((0, 0), (0, more)))
             self._uploads = np.pad(self._uploads, ((0, 0), (0, more)))
-            self._answered_ms, self.revisions = (
-                np.pad(self._answered_ms, (0, more)),
-                np.pad(self.revisions, (0, more)),
-            )
+            self._answered_ms = np.pad(self._answered_ms, (0, more))
+            self.revisions = np.pad(self.revisions, (0, more))
 
     def _enlarged(self, old: Floats, columns: int, kinds: int) -> Floats:
         """Only the buckets in use are written, so the others take no memory."""

@@ -163,11 +163,8 @@ def _lower(kept: Rows, absent: Rows, rows: Rows, owner: Ints, which: Ints, **sou
         return
     replaced = np.zeros(len(kept), np.bool_)
     for field, source in sources.items():
-        column, given, owners = (
-            np.where(replaced, absent[field], kept[field]),
-            rows[source][which],
-            owner[which],
-        )
+        column = np.where(replaced, absent[field], kept[field])
+        given, owners = rows[source][which], owner[which]
         np.minimum.at(column, owners, given)
         if len(sources) > 1:
             replaced |= column != kept[field]

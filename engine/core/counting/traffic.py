@@ -34,11 +34,8 @@ class Traffic(PagedSums):
             return
         finest, width = entries["time_ms"][shown] // _LENGTHS_MS[0], int(entries["slot"].max()) + 1
         keys, owner = numbered(finest * width + entries["slot"][shown])
-        times_ms, slots, counts = (
-            keys // width * _LENGTHS_MS[0],
-            keys % width,
-            sums_by(owner, entries["sign"][shown]),
-        )
+        times_ms, slots = keys // width * _LENGTHS_MS[0], keys % width
+        counts = sums_by(owner, entries["sign"][shown])
         old = np.array(list(self.pages), np.int64)
         old_steps, old_spans = np.divmod(old // _PARTS, len(SPANS))
         firsts = int((old_steps * _LENGTHS_MS[old_spans]).max(initial=times_ms[-1])) // _LENGTHS_MS - _NUMBERS

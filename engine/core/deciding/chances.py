@@ -74,11 +74,8 @@ class SharedChances:
     def _tabulate(self, floor: float) -> None:
         """The logarithm of F for the actions that can pass this priority."""
         own = np.flatnonzero(self._highs > floor)
-        betas, worth, minimum = (
-            Betas(*(part[own] for part in self._betas)),
-            self._worth[own],
-            self._minimum[own],
-        )
+        betas = Betas(*(part[own] for part in self._betas))
+        worth, minimum = self._worth[own], self._minimum[own]
         with np.errstate(divide="ignore"):
             levels = np.log(np.maximum(betas.quantiles(_SHARED_LEVELS), 1e-12) * worth[:, None])
         # Each level moves to a multiple of a power of two below its distance to the next, so actions share points.

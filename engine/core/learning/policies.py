@@ -117,11 +117,8 @@ def around_scores(
     alpha, beta, shift = 1.0 + scores * evidence, 1.0 + (1.0 - scores) * evidence, np.zeros(scores.shape)
     if sampler == "shifted":
         own = (successes > 0) & (failures > 0)
-        alpha[own], beta[own], shift[own] = (
-            successes[own],
-            failures[own],
-            scores[own] - successes[own] / evidence[own],
-        )
+        alpha[own], beta[own] = successes[own], failures[own]
+        shift[own] = scores[own] - successes[own] / evidence[own]
     return alpha, beta, shift
 
 

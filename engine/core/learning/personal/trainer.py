@@ -89,10 +89,8 @@ class Trainer:
             parts[part][key] = array
         self._loud.load(parts.pop("loud"))
         own = parts.pop("own")
-        self._predictors, self._outdated = (
-            read_predictors(str(own["predictors"])),
-            set(own["outdated"].tolist()),
-        )
+        self._predictors = read_predictors(str(own["predictors"]))
+        self._outdated = set(own["outdated"].tolist())
         for number in {int(part.split("/")[0]) for part in parts}:
             self._channels[number] = ChannelTrainer(number)
             self._channels[number].load(
