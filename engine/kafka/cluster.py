@@ -21,6 +21,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from engine.errors import BadInput, BrokerUnreachable, EngineError
 from engine.kafka import security
+from engine.kafka.topic_ids import take_id
 
 REQUEST_S = 5.0
 """How long one request to the broker may take before it counts as failed."""
@@ -252,9 +253,8 @@ class Cluster:
                     continue
                 topic, described = self.short(name), future.result()
                 partitions = [Partition(topic, number) for number in range(len(described.partitions))]
-                found[topic] = Topic(
-                    str(described.topic_id), partitions, min(len(p.replicas) for p in described.partitions)
-                )
+                replicas = min(len(partition.replicas) for partition in described.partitions)
+                found[topic] = Topic(take_id(described), partitions, replicas)
             return found
 
         return answer

@@ -1,11 +1,13 @@
 """Topics on brokers that are old, strict, or partly down."""
 
+import gc
 import os
 import time
 from types import SimpleNamespace
 
 import pytest
 from clusters import three_brokers
+from confluent_kafka import Uuid
 from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
@@ -72,6 +74,18 @@ def test_refused_advice_is_left_out_and_the_rest_is_kept(engine_broker, monkeypa
     with pytest.raises(EngineError, match=r"cleanup\.policy.*\[missing_topic\]"):
         topics.create_missing(cluster, SMALL, ["beliefs"])
     assert not cluster.describe(["beliefs"])
+
+
+def test_describing_topics_again_and_again_leaves_nothing_in_memory(engine_broker):
+    def ids_in_memory():
+        gc.collect()
+        return sum(type(own) is Uuid for own in gc.get_objects())
+
+    cluster = new_cluster(engine_broker)
+    topics.create_missing(cluster, SMALL, ["actions", "settings"])
+    first, before = cluster.describe(["actions", "settings"]), ids_in_memory()
+    assert all(cluster.describe(["actions", "settings"]) == first for _ in range(200))
+    assert first["actions"].id != first["settings"].id and ids_in_memory() <= before
 
 
 def test_the_advice_is_what_confluent_cloud_allows(engine_broker):
