@@ -1,9 +1,8 @@
 """Settings of the whole process. A library may not choose these, but the `engine` command can."""
 
-import gc
 import os
 
-from engine.runtime import allocator
+from engine.runtime import memory
 
 
 def tune_for_batches() -> None:
@@ -11,5 +10,4 @@ def tune_for_batches() -> None:
     os.environ.setdefault(
         "OPENBLAS_NUM_THREADS", "1"
     )  # the arrays are small, so more threads would only spin
-    gc.set_threshold(200_000, 20, 20)  # batches make many short-lived objects, and no cycles
-    allocator.keep_between_batches()
+    memory.keep_between_batches()

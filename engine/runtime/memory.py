@@ -1,6 +1,7 @@
-"""When glibc hands freed memory back to the system. With another C library, this does nothing."""
+"""A process frees memory by the clock, and not batch by batch."""
 
 import ctypes
+import gc
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -8,13 +9,15 @@ _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def keep_between_batches() -> None:
-    """By default each batch's arrays go back, and the next batch has to fault them in again."""
+    gc.set_threshold(200_000, 20, 20)  # batches make many short-lived objects, and few cycles
     if _glibc:
+        # It would hand each batch's arrays back to the system, and the next batch would fault them in again.
         _glibc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
         _glibc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
 
 
 def release() -> None:
-    """Each thread's heap keeps its own gaps, and under a long backlog they add up to hundreds of megabytes."""
+    """Python counts objects, not bytes, so it would let the few cycles that hold whole fetches pile up."""
+    gc.collect()
     if _glibc:
         _glibc.malloc_trim(0)

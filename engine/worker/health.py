@@ -14,7 +14,7 @@ from confluent_kafka import KafkaException
 from engine.errors import EngineError
 from engine.kafka.cluster import Cluster, Partition
 from engine.kafka.view import CATALOGUE
-from engine.runtime import allocator, metrics
+from engine.runtime import memory, metrics
 from engine.runtime.connection import blocking
 from engine.runtime.partitions import PartitionStatus
 
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 STUCK_S = 90
 _STALLED_FAILURES = 3
-_REFETCH_S = _RELEASE_S = 5
+_REFETCH_S, _RELEASE_S = 5, 15
 _TOPICS_S, _MISSING_CHECKS = 5, 2
 
 
@@ -40,13 +40,11 @@ class Health:
 
     async def run(self) -> None:
         threading.Thread(target=self._watch_loop, daemon=True).start()
-        await asyncio.gather(self._publish_readiness(), self._check_every_second())
+        await asyncio.gather(self._publish_readiness(), self._check_every_second(), _release_memory())
 
     async def _check_every_second(self) -> None:
         for turn in itertools.count():
             await asyncio.sleep(1)
-            if turn % _RELEASE_S == 0:
-                await asyncio.to_thread(allocator.release)
             statuses = self._statuses()
             try:
                 if self._missing or turn % _TOPICS_S == 0:
@@ -127,3 +125,9 @@ class Health:
             seen, still = self._turns, still + 1 if seen == self._turns else 0
         log.error("stuck", role=self._role, detail=f"the event loop has not turned for {STUCK_S} s")
         os._exit(1)
+
+
+async def _release_memory() -> None:
+    while True:
+        await asyncio.sleep(_RELEASE_S)
+        memory.release()
