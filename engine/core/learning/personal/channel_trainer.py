@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from engine.core.arrays import NEVER, Arrays, Floats, Hashes, stacked
+from engine.core.arrays import NEVER, Arrays, Floats, Rows, stacked
 from engine.core.catalogue.predictors import Predictors
 from engine.core.counting.entries import EXAMPLE
 from engine.core.counting.events import POSITIVE, Events
@@ -26,8 +26,6 @@ _TENTH = 1 / 11
 _EVIDENCE = 0.5
 """A model is used once the log of the odds that some attribute has an effect is above this."""
 _HELD_OUT = 5
-_PORTION_EXAMPLES = 1_000
-"""Decoded at a time: few enough to stay in the processor's cache."""
 _decode = msgspec.json.Decoder(Attributes).decode
 
 
@@ -80,9 +78,8 @@ class ChannelTrainer:
         earlier = dict(zip(examples["id"][retracted[found], 0].tolist(), predicted.tolist(), strict=True))
         if added.any():
             texts = {key: text for part, _ in parts for key, text in part.predictors.items()}
-            start, named = len(sample), examples["predictors"][added]
-            portions = np.array_split(named, -(-len(named) // _PORTION_EXAMPLES))
-            sample.add(rows[added], (flattened(_customers(own, texts, predictors)) for own in portions))
+            start = len(sample)
+            sample.add(rows[added], flattened(_customers(examples[added], texts, predictors)))
             if self._fit:
                 model, new = self._fit.model, np.arange(start, len(sample))
                 cells = model.cells_at(sample.keys_at(model.cells.names, new))
@@ -143,10 +140,10 @@ class ChannelTrainer:
         return np.random.default_rng([len(self.sample), int(self.sample.rows["tag"].sum())])
 
 
-def _customers(named: Hashes, texts: dict[int, bytes], predictors: Predictors) -> list[Customer]:
+def _customers(examples: Rows, texts: dict[int, bytes], predictors: Predictors) -> list[Customer]:
     """An impression's own predictors win over its decision's. One that has been dropped since is left out."""
-    known = {key: predictors.of(_decode(texts[key])) for key in set(named.ravel().tolist()) if key in texts}
-    pairs = (map(known.get, own) for own in named.T.tolist())
+    known = {key: predictors.of(_decode(text)) or {} for key, text in texts.items()}
+    pairs = (map(known.get, own) for own in examples["predictors"].T.tolist())
     return [
         decided | own if decided and own else decided or own or {}
         for decided, own in zip(*pairs, strict=True)

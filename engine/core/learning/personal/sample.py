@@ -1,7 +1,7 @@
 """One channel's training sample: a bounded, weighted choice of its examples, which names no customer."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, cast
 
@@ -43,7 +43,7 @@ _BANDS_A_DOUBLING = 2
 _LEAST_SHARE = 0.003
 """An attribute that fewer examples have is not kept, so names that are ids take no room."""
 _SHARED_BY, _BLUR_STEPS = 3, 128
-_TYPED_BY = 500
+_CHUNK_KEYS, _TYPED_BY = 1 << 20, 500
 
 
 class Sample:
@@ -81,26 +81,26 @@ class Sample:
         self._keep(~np.isin(np.arange(len(self)), near[here]))
         return np.isin(np.arange(len(retracted)), there), predicted
 
-    def add(self, rows: Rows, parts: Iterable[Sequence[Customer]]) -> None:
-        """The rows' customers come a part at a time, so that few are in memory at once."""
-        columns, length, given = {name: [keys] for name, keys in self.keys.items()}, len(self), set[str]()
-        for customers in parts:
-            counts = Counter(chain.from_iterable(customers))
-            for name in _common_names(counts, len(customers)):
-                if name not in columns and len(columns) < limits.ATTRIBUTES:
-                    columns[name] = [np.full(length, MISSING, np.int32)]
-            keys = keys_of(customers, list(columns))
-            for pieces, piece in zip(columns.values(), keys.T, strict=True):
-                pieces.append(piece)
-            self._note_spellings(customers, keys, columns)
-            length += len(customers)
-            given |= counts.keys() & columns.keys()
-        self.rows, self.keys = stacked([self.rows, rows], ROW), {}
-        for name in list(columns):
-            keys = np.concatenate(columns.pop(name))
-            if name in given or np.mean(keys != MISSING) >= _LEAST_SHARE:
-                self.keys[name] = keys
-        self.booleans &= self.keys.keys()
+    def add(self, rows: Rows, customers: Sequence[Customer]) -> None:
+        given = Counter(chain.from_iterable(customers))
+        least = max(_LEAST_SHARE * len(rows), 2)
+        new = [name for name, count in given.most_common() if count >= least and name not in self.keys]
+        new = [name for name in new if len(name) <= limits.ID_LENGTH]
+        for name in new[: limits.ATTRIBUTES - len(self.keys)]:
+            self.keys[name] = np.full(len(self), MISSING, np.int32)
+        names, step = list(self.keys), _CHUNK_KEYS // (len(self.keys) + 1)
+        keys = np.concatenate([keys_of(customers[at : at + step], names) for at in range(0, len(rows), step)])
+        self.rows = stacked([self.rows, rows], ROW)
+        for name, column in zip(names, keys.T, strict=True):
+            self.keys[name] = np.concatenate([self.keys[name], column])
+            if not given[name] and np.mean(self.keys[name] != MISSING) < _LEAST_SHARE:
+                del self.keys[name]
+        latest = {name: value for customer in customers[-_TYPED_BY:] for name, value in customer.items()}
+        self.booleans = {
+            n for n in self.keys if (type(latest[n]) is bool if n in latest else n in self.booleans)
+        }
+        if not self.labels.keys() >= set(_distinct(keys[(keys > OTHER_TEXT) & (keys < MISSING)]).tolist()):
+            self.labels = labels_of(customers) | self.labels
 
     def thin(self, most_keys: int, rng: np.random.Generator) -> Floats:
         """Drop rows at random until the sample fits. Returns the weights with which to fit the rest.
@@ -170,12 +170,6 @@ class Sample:
         self.booleans = set(booleans)
         self.rows, self.keys = arrays["rows"], {name: arrays[str(n)] for n, name in enumerate(names)}
 
-    def _note_spellings(self, customers: Sequence[Customer], keys: Keys, names: Collection[str]) -> None:
-        latest = {name: value for customer in customers[-_TYPED_BY:] for name, value in customer.items()}
-        self.booleans = {n for n in names if (type(latest[n]) is bool if n in latest else n in self.booleans)}
-        if not self.labels.keys() >= set(_distinct(keys[(keys > OTHER_TEXT) & (keys < MISSING)]).tolist()):
-            self.labels |= {key: text for key, text in labels_of(customers).items() if key not in self.labels}
-
     def _keep(self, which: Mask) -> None:
         if not which.all():
             self.rows = self.rows.compress(which)
@@ -191,11 +185,6 @@ def rows_of(examples: Rows, arrivals_ms: Ints) -> Rows:
     rows["positive"], rows["arrival_ms"] = examples["standing"] == POSITIVE, arrivals_ms
     rows["chance"], rows["kept"], rows["predicted"] = 1, 1, np.nan
     return rows
-
-
-def _common_names(counts: Counter[str], customers: int) -> list[str]:
-    least = max(_LEAST_SHARE * customers, 2)
-    return [name for name, count in counts.most_common() if count >= least and len(name) <= limits.ID_LENGTH]
 
 
 def _distinct[A: NDArray[Any]](values: A) -> A:
