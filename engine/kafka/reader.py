@@ -1,5 +1,6 @@
 """Reading committed records from given offsets, outside any consumer group."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -9,10 +10,11 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 
 from engine.clock import Patience
 from engine.core.messages import limits
-from engine.kafka.cluster import REQUEST_S, Cluster, Edge, Partition, patiently
+from engine.kafka.cluster import REQUEST_S, THREADS, Cluster, Edge, Partition, patiently
 
 _PATIENCE_S = 22
 """Longer than a dead writer's transaction stays open: its 10 s, and 10 s until the broker looks."""
+_STALLED_S = 5
 _FATAL = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._FATAL)
 
 CONSUMER_SETTINGS = {
@@ -38,7 +40,8 @@ class Reader:
         """`on_skip` is told of each producer's batch that is too large to read."""
         self._cluster, self._on_skip = cluster, on_skip
         self._positions: dict[Partition, int] = {}
-        self._consumer = cluster.client(Consumer, CONSUMER_SETTINGS | {"group.id": cluster.group("reader")})
+        self._waiting_at: dict[Partition, int] = {}
+        self._connect()
         for topic in {partition.topic for partition in starts}:
             look_up = partial(self._consumer.list_topics, cluster.name(topic), timeout=REQUEST_S)
             patiently(look_up, cluster.patience_s)
@@ -78,13 +81,14 @@ class Reader:
     def behind(self, ends: Mapping[Partition, int]) -> dict[Partition, int]:
         """How many offsets are left before each end, for the partitions that have any."""
         unsure = [partition for partition, end in ends.items() if self._positions[partition] < end]
-        if not unsure:
-            return {}
-        for partition, at in zip(
-            unsure, self._consumer.position(list(map(self._cluster.at, unsure))), strict=True
-        ):
-            self._positions[partition] = max(self._positions[partition], at.offset)
-        return {p: ends[p] - self._positions[p] for p in unsure if self._positions[p] < ends[p]}
+        self._note_positions(unsure)
+        left = {p: ends[p] - self._positions[p] for p in unsure if self._positions[p] < ends[p]}
+        reached = {partition: self._positions[partition] for partition in left}
+        if not left or reached != self._waiting_at:
+            self._waiting_at, self._waiting_since = reached, time.monotonic()
+        elif time.monotonic() > self._waiting_since + _STALLED_S:
+            self._replace_consumer()
+        return left
 
     def until(self, ends: Mapping[Partition, int]) -> Iterator[list[Message]]:
         """Batches of records, up to the ends and perhaps beyond."""
@@ -106,6 +110,23 @@ class Reader:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _connect(self) -> None:
+        settings = CONSUMER_SETTINGS | {"group.id": self._cluster.group("reader")}
+        self._consumer = self._cluster.client(Consumer, settings)
+        self._waiting_since = time.monotonic()
+
+    def _replace_consumer(self) -> None:
+        """After a broker's restart, one that is long in use can stop delivering a partition for good."""
+        self._note_positions(list(self._positions))
+        THREADS.submit(self._consumer.close)
+        self._connect()
+        self.seek(self._positions)
+
+    def _note_positions(self, partitions: list[Partition]) -> None:
+        found = self._consumer.position(list(map(self._cluster.at, partitions))) if partitions else []
+        for partition, at in zip(partitions, found, strict=True):
+            self._positions[partition] = max(self._positions[partition], at.offset)
 
     def _skip(self, partition: Partition, offset: int) -> None:
         """Otherwise librdkafka fetches that batch again for ever."""
