@@ -185,9 +185,11 @@ class Cluster:
             )
         return [partition for topic in topics for partition in found[topic].partitions]
 
-    def offsets(self, partitions: Iterable[Partition], edge: Edge) -> dict[Partition, int]:
+    def offsets(
+        self, partitions: Iterable[Partition], edge: Edge, *, patient: bool = True
+    ) -> dict[Partition, int]:
         spec = OffsetSpec.earliest() if edge == "start" else OffsetSpec.latest()
-        found = self._list(partitions, spec, edge, least=0)
+        found = self._list(partitions, spec, edge, least=0, patient=patient)
         return {partition: answer.offset for partition, answer in found.items()}
 
     def offsets_since(self, partitions: list[Partition], time_ms: int) -> dict[Partition, int]:
@@ -260,7 +262,12 @@ class Cluster:
         return answer
 
     def _list(
-        self, partitions: Iterable[Partition], spec: OffsetSpec, edge: Edge, least: int = -1
+        self,
+        partitions: Iterable[Partition],
+        spec: OffsetSpec,
+        edge: Edge,
+        least: int = -1,
+        patient: bool = True,
     ) -> dict[Partition, ListOffsetsResultInfo]:
         wanted = {self.at(partition): spec for partition in partitions}
         if not wanted:
@@ -279,7 +286,7 @@ class Cluster:
                 raise KafkaException(KafkaError(KafkaError._TRANSPORT, "the broker gave no offset"))
             return found
 
-        return patiently(ask, self.patience_s)
+        return patiently(ask, self.patience_s if patient else 0)
 
     @contextmanager
     def _refreshing(self, names: Collection[str]) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Self
@@ -14,7 +15,7 @@ from engine.kafka.cluster import REQUEST_S, THREADS, Cluster, Edge, Partition, p
 
 _PATIENCE_S = 22
 """Longer than a dead writer's transaction stays open: its 10 s, and 10 s until the broker looks."""
-_STALLED_S = 5
+_STALL_CHECK_S = 5
 _FATAL = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._FATAL)
 
 CONSUMER_SETTINGS = {
@@ -40,7 +41,9 @@ class Reader:
         """`on_skip` is told of each producer's batch that is too large to read."""
         self._cluster, self._on_skip = cluster, on_skip
         self._positions: dict[Partition, int] = {}
-        self._waiting_at: dict[Partition, int] = {}
+        self._check_at = time.monotonic() + _STALL_CHECK_S
+        self._checked_positions: dict[Partition, int] = {}
+        self._checked_ends: Future[dict[Partition, int]] | None = None
         self._connect()
         for topic in {partition.topic for partition in starts}:
             look_up = partial(self._consumer.list_topics, cluster.name(topic), timeout=REQUEST_S)
@@ -62,6 +65,8 @@ class Reader:
 
     def poll(self, wait_s: float = 0, most: int = 10_000) -> list[Message]:
         messages = arrived(self._consumer, wait_s, most)
+        if len(messages) < most and time.monotonic() > self._check_at:
+            self._check_for_stall()
         if not any(map(Message.error, messages)):
             return messages
         for message in filter(Message.error, messages):
@@ -82,13 +87,7 @@ class Reader:
         """How many offsets are left before each end, for the partitions that have any."""
         unsure = [partition for partition, end in ends.items() if self._positions[partition] < end]
         self._note_positions(unsure)
-        left = {p: ends[p] - self._positions[p] for p in unsure if self._positions[p] < ends[p]}
-        reached = {partition: self._positions[partition] for partition in left}
-        if not left or reached != self._waiting_at:
-            self._waiting_at, self._waiting_since = reached, time.monotonic()
-        elif time.monotonic() > self._waiting_since + _STALLED_S:
-            self._replace_consumer()
-        return left
+        return {p: ends[p] - self._positions[p] for p in unsure if self._positions[p] < ends[p]}
 
     def until(self, ends: Mapping[Partition, int]) -> Iterator[list[Message]]:
         """Batches of records, up to the ends and perhaps beyond."""
@@ -114,14 +113,23 @@ class Reader:
     def _connect(self) -> None:
         settings = CONSUMER_SETTINGS | {"group.id": self._cluster.group("reader")}
         self._consumer = self._cluster.client(Consumer, settings)
-        self._waiting_since = time.monotonic()
 
-    def _replace_consumer(self) -> None:
-        """After a broker's restart, one that is long in use can stop delivering a partition for good."""
+    def _check_for_stall(self) -> None:
+        """Start anew if a partition had records waiting at the last check, and has not moved since.
+
+        After a broker's restart, a consumer can stop fetching a partition for good, and report no error.
+        """
+        asked, self._check_at = self._checked_ends, time.monotonic() + _STALL_CHECK_S
+        if asked and not asked.done():
+            return
         self._note_positions(list(self._positions))
-        THREADS.submit(self._consumer.close)
-        self._connect()
-        self.seek(self._positions)
+        ends = asked.result() if asked and not asked.exception() else {}
+        if any(self._positions.get(p) == self._checked_positions[p] < end for p, end in ends.items()):
+            THREADS.submit(self._consumer.close)
+            self._connect()
+            self.seek(self._positions)
+        self._checked_positions = dict(self._positions)
+        self._checked_ends = THREADS.submit(self._cluster.offsets, self.partitions, "stable", patient=False)
 
     def _note_positions(self, partitions: list[Partition]) -> None:
         found = self._consumer.position(list(map(self._cluster.at, partitions))) if partitions else []
