@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -16,15 +17,18 @@ from engine.core.messages import CheckedRequest, Decision, Group, Offer
 _CHUNK_CELLS = 1 << 20
 """Requests x actions in one step, which bounds memory whatever the batch."""
 _CHUNK_ROWS = 4_096
-_AHEAD = 512
-"""Offers drawn for later calls: enough to spread numpy's fixed cost, too few to cause a pause."""
-_AUDIENCES, _AUDIENCE_AHEAD = 1_024, 64
-"""An audience is the requests that the rules leave with the same actions. These bound the offers that wait for them."""
+_AHEAD, _AHEAD_OF_SOME = 512, 64
+"""Offers drawn for later calls, among all actions and among some: enough to spread numpy's fixed cost, too few to
+cause a pause."""
+_POOLS = 1_024
+
+DrawKind = Literal["shared", "own", "personal"]
+"""A request's draws are `shared` if nothing but its allowed actions sets them apart from those of other requests."""
 
 
 @dataclass(slots=True)
-class DrawnAhead:
-    """Offers for requests that no rule tells apart. Each is used once."""
+class Pool:
+    """Offers that were drawn ahead for requests with shared draws. Each is used once."""
 
     ready: list[list[Offer]] = field(default_factory=list)
     drawn: int = 0
@@ -33,13 +37,9 @@ class DrawnAhead:
 class ChannelDecider:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self._rules = snapshot, channel_rules(snapshot)
-        self.same_for_all = bool(snapshot.names) and not (self._rules or snapshot.any_minimum)
+        self.allows_all = bool(snapshot.names) and not self._rules
         self.chunk_rows = min(_CHUNK_ROWS, 1 + _CHUNK_CELLS // (1 + len(snapshot.names)))
-        self.drawn_ahead = {
-            group: defaultdict[int | None, DrawnAhead](DrawnAhead) for group in ("model", "control")
-        }
-        """By group and `limit`."""
-        self._by_audience = defaultdict[tuple[Group, int, bytes], DrawnAhead](DrawnAhead)
+        self._pools = defaultdict[tuple[Group, int, bytes | None], Pool](Pool)
 
     def fill(
         self,
@@ -47,15 +47,20 @@ class ChannelDecider:
         decisions: list[Decision],
         spent: Collection[str],
         suppressed: Mask | None,
-        personal: bool,
+        kind: DrawKind,
     ) -> None:
-        """Complete the decisions of requests that agree in their group, in `explain`, and in being `personal`."""
+        """Complete the decisions of requests that agree in their group, in `explain`, and in their kind of draws."""
         snapshot, group, explain = self.snapshot, decisions[0].group, bool(requests[0].explain)
         screening = Screening(snapshot, self._rules, requests, spent, suppressed)
-        if len(requests) == 1 and not personal and self._took_drawn(requests[0], decisions[0], screening):
+        if (
+            len(requests) == 1
+            and kind == "shared"
+            and any(allowed := np.packbits(screening.allowed).tobytes())
+        ):
+            decisions[0].actions = self.drawn_ahead(group, requests[0].limit or 1, allowed, 1)
             return
         if snapshot.names:
-            predictors = [decision.attributes or {} for decision in decisions] if personal else ()
+            predictors = [decision.attributes or {} for decision in decisions] if kind == "personal" else ()
             arbitration = Arbitration(snapshot, requests, screening, predictors)
             winners = arbitration.winners(policy := self._policy(group), explain=explain)
             if group == "baseline":
@@ -81,36 +86,29 @@ class ChannelDecider:
                 if names := [name for name, code in decision.excluded.items() if code == "ineligible"]:
                     decision.failed = snapshot.failures(requests[row].attributes or {}, names)
 
-    def draw_ahead(
-        self, ahead: DrawnAhead, limit: int, group: Group, wanted: int, allowed: Mask | None = None
-    ) -> None:
+    def drawn_ahead(self, group: Group, limit: int, allowed: bytes | None, wanted: int) -> list[Offer]:
+        """One request's offers, among all actions or those with a bit in `allowed`. `wanted` requests are at hand."""
+        pool = self._pools[group, limit, allowed]
+        if not pool.ready:
+            self._refill(pool, group, limit, allowed, wanted)
+        return pool.ready.pop()
+
+    def _refill(self, pool: Pool, group: Group, limit: int, allowed: bytes | None, wanted: int) -> None:
         """Draw in step with the demand seen since the beliefs changed, so that little is wasted."""
+        if len(self._pools) > _POOLS:
+            self._pools.clear()
         each, policy = min(limit, len(self.snapshot.best_needed)), self._policy(group)
-        fewest, most = sorted((wanted, (_AHEAD if allowed is None else _AUDIENCE_AHEAD) // each))
-        count = min(max(fewest, 4 * ahead.drawn, 1), most, self.chunk_rows)
+        fewest, most = sorted((wanted, (_AHEAD if allowed is None else _AHEAD_OF_SOME) // each))
+        count = min(max(fewest, 4 * pool.drawn, 1), most, self.chunk_rows)
         requests = [CheckedRequest("", "", "", time=0, limit=limit)] * count
         screening = Screening(self.snapshot, {}, requests)
         if allowed is not None:
-            screening.apply("ineligible", allowed)
+            bits = np.unpackbits(np.frombuffer(allowed, np.uint8), count=len(self.snapshot.names))
+            screening.apply("ineligible", bits.view(np.bool_))
         arbitration = Arbitration(self.snapshot, requests, screening)
         offers = arbitration.offers(arbitration.winners(policy, explain=False), policy)
-        ahead.ready = np.fromiter(offers, object, len(offers)).reshape(count, -1).tolist()
-        ahead.drawn += count
-
-    def _took_drawn(self, request: CheckedRequest, decision: Decision, screening: Screening) -> bool:
-        """Give a lone request offers that were drawn ahead for its audience, if its draws are like everyone's."""
-        if request.scores or request.explain or decision.group == "baseline" or self.snapshot.any_minimum:
-            return False
-        allowed, limit = screening.allowed, request.limit or 1
-        if not any(audience := np.packbits(allowed).tobytes()):
-            return False
-        if len(self._by_audience) > _AUDIENCES:
-            self._by_audience.clear()
-        ahead = self._by_audience[decision.group, limit, audience]
-        if not ahead.ready:
-            self.draw_ahead(ahead, limit, decision.group, 1, allowed)
-        decision.actions = ahead.ready.pop()
-        return True
+        pool.ready = np.fromiter(offers, object, len(offers)).reshape(count, -1).tolist()
+        pool.drawn += count
 
     def _policy(self, group: Group) -> Policy:
         return UNIFORM if group == "control" else self.snapshot.policy

@@ -7,7 +7,7 @@ from itertools import islice, repeat
 import numpy as np
 
 from engine.core.catalogue import Catalogue
-from engine.core.deciding.channel import ChannelDecider
+from engine.core.deciding.channel import ChannelDecider, DrawKind
 from engine.core.deciding.snapshot import Snapshot
 from engine.core.learning.newcomers import guesses
 from engine.core.learning.personal.model import Model
@@ -59,7 +59,7 @@ class Decider:
         channels, shares = self._channels, self.catalogue.periods[-1]
         group_of = shares.group_of if shares else None
         decisions: list[Decision] = []
-        waiting: dict[tuple[ChannelDecider, Group, bool | None, bool], list[int]] = defaultdict(list)
+        waiting: dict[tuple[ChannelDecider, Group, bool | None, DrawKind], list[int]] = defaultdict(list)
         predictors = self.catalogue.predictors or None
         suppressions, version = self.suppressions, self.catalogue.puts
         concerned = suppressions.may_concern([r.customer_id for r in requests]) if suppressions else None
@@ -73,20 +73,24 @@ class Decider:
                 offers, (reason, detail, excluded) = [], _turned_away(request, now_ms)
             elif group == "holdout":
                 offers, reason, excluded = [], "holdout", {} if request.explain else None
-            elif (
-                not (personal := attributes is not None and channel.snapshot.personal is not None)
-                and channel.same_for_all
-                and group != "baseline"
-                and request.candidates is None
-                and not (request.scores or request.explain or spent or may_be_suppressed)
-            ):
-                ahead = channel.drawn_ahead[group][request.limit]
-                if not ahead.ready:
-                    channel.draw_ahead(ahead, request.limit or 1, group, len(requests) - len(decisions))
-                offers = ahead.ready.pop()
             else:
-                offers = []
-                waiting[channel, group, request.explain, personal].append(len(decisions))
+                kind: DrawKind = "shared"
+                if attributes is not None and channel.snapshot.personal is not None:
+                    kind = "personal"
+                elif request.scores or request.explain or group == "baseline" or channel.snapshot.any_minimum:
+                    kind = "own"
+                if (
+                    kind == "shared"
+                    and channel.allows_all
+                    and request.candidates is None
+                    and not (spent or may_be_suppressed)
+                ):
+                    offers = channel.drawn_ahead(
+                        group, request.limit or 1, None, len(requests) - len(decisions)
+                    )
+                else:
+                    offers = []
+                    waiting[channel, group, request.explain, kind].append(len(decisions))
             decisions.append(
                 Decision(
                     request.request_id,
@@ -104,14 +108,14 @@ class Decider:
                     version,
                 )
             )
-        for (channel, _, _, personal), items in waiting.items():
+        for (channel, _, _, kind), items in waiting.items():
             for start in range(0, len(items), channel.chunk_rows):
                 chunk = items[start : start + channel.chunk_rows]
                 own, suppressed = [requests[i] for i in chunk], None
                 if concerned and any(map(concerned.__getitem__, chunk)):
                     customers = [request.customer_id for request in own]
                     suppressed = suppressions.blocked(channel.snapshot.scopes, customers, now_ms)
-                channel.fill(own, [decisions[i] for i in chunk], spent, suppressed, personal)
+                channel.fill(own, [decisions[i] for i in chunk], spent, suppressed, kind)
         if requests and (sent := requests[-1].attributes) and not attributes and decisions[-1].actions:
             self.ignored = [name[: limits.ID_LENGTH] for name in islice(sent, _IGNORED_NAMES)]
         return decisions
