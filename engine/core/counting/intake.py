@@ -204,9 +204,10 @@ def _hashes(ids: list[Id], field: str, refused: dict[int, Refused]) -> Hashes:
 
 def _slots(action_ids: list[Any], catalogue: Catalogue, refused: dict[int, Refused]) -> Ints:
     slots = np.fromiter(map(catalogue.slots.get, action_ids, repeat(-1)), np.int64, len(action_ids))
-    if slots.min(initial=0) < 0:  # the catalogue has its integer ids as text
-        known = {name: catalogue.slots.get(str(name), -1) for name in set(action_ids) - {None}}
-        slots = np.fromiter(map(known.get, action_ids, repeat(-1)), np.int64, len(action_ids))
+    if len(rows := np.flatnonzero(slots < 0)):  # the catalogue has its integer ids as text
+        missed = [action_ids[row] for row in rows.tolist()]
+        known = {name: catalogue.slots.get(str(name), -1) for name in set(missed) - {None}}
+        slots[rows] = np.fromiter(map(known.get, missed, repeat(-1)), np.int64, len(missed))
     for row in np.flatnonzero(slots < 0).tolist():
         cause = f"action {str(action_ids[row])!r} has not been put"
         refused.setdefault(row, Refused("unknown_action", cause))
