@@ -7,7 +7,6 @@ from engine.runtime import memory
 
 def tune_for_batches() -> None:
     """Call it before numpy is imported."""
-    os.environ.setdefault(
-        "OPENBLAS_NUM_THREADS", "1"
-    )  # the arrays are small, so more threads would only spin
+    # The arrays are small, so more threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     memory.keep_between_batches()

@@ -17,7 +17,10 @@ def keep_between_batches() -> None:
 
 
 def release() -> None:
-    """Python counts objects, not bytes, so it would let the few cycles that hold whole fetches pile up."""
+    """Python's collector counts objects, not bytes, so it would let a few large cycles pile up.
+
+    Each fetch that aiokafka drops is one: it keeps a generator, which keeps the fetch.
+    """
     gc.collect()
     if _glibc:
         _glibc.malloc_trim(0)
