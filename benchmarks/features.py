@@ -1,4 +1,4 @@
-"""A week of marketing with every feature on, through each interface, at two sizes. Nothing was tuned on this input."""
+"""A week of marketing with every feature on, through each interface, at two sizes."""
 
 import csv
 import json
@@ -30,11 +30,10 @@ def features(bench: Bench) -> Iterator[Row]:
     yield from _weeks(bench, "Engine", engine, _Calls(engine))
     for name in ("Kafka", "HTTP", "command line"):
         with bench.engine(http_port=0, **SETTINGS) as running:
-            [url] = [entry["url"] for entry in running.worker.events("ready") if entry["role"] == "web"]
             place = ["--bootstrap-server", bench.broker.address, "--prefix", running.cluster.prefix]
             ways = {
                 "Kafka": _Calls(running.client),
-                "HTTP": _Http(url),
+                "HTTP": _Http(running.worker.url),
                 "command line": _Commands(bench.command, place, bench.folder),
             }
             yield from _weeks(bench, name, running.client, ways[name])

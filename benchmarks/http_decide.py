@@ -59,7 +59,7 @@ def main() -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         address = options.bootstrap_server or stack.enter_context(Broker(folder / "kafka")).address
         engine = stack.enter_context(LiveEngine(address, folder, http_port=0, **AS_SHIPPED))
-        [url] = [entry["url"] for entry in engine.worker.events("ready") if entry["role"] == "web"]
+        url = engine.worker.url
         put(engine)
         teach(engine, 20_000)
         engine.sync()

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks import decide, peers
 from benchmarks.harness import ENGINE, Bench, Contender, Row, RunningEngine, WrongAnswer
 from benchmarks.personal_speed import customers, likes
-from benchmarks.traffic import catalogue, requests, ruled_catalogue
+from benchmarks.traffic import catalogue, requests, ruled_attributes, ruled_catalogue
 from engine.kafka.reader import Reader
 
 REQUESTS, ACTIONS, ATTRIBUTES = 600_000, 100, 20
@@ -24,8 +24,7 @@ def personal(bench: Bench) -> Iterator[Row]:
     """20 attributes, 100 actions with rules, and learning, against Quix Streams with Vowpal Wabbit."""
     count, rng, actions = bench.scaled(REQUESTS), np.random.default_rng(0), ruled_catalogue(ACTIONS)
     people = [
-        own | {"age": 20 + number % 61, "region": "abcd"[number % 4]}
-        for number, own in enumerate(customers(50_000, ATTRIBUTES - 2, rng))
+        own | ruled_attributes(number) for number, own in enumerate(customers(50_000, ATTRIBUTES - 2, rng))
     ]
     with decide.taught_engine(bench, catalogue(ACTIONS)) as engine:
         deciding = decide.rate(engine, count, ACTIONS)

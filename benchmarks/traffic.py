@@ -36,6 +36,11 @@ def catalogue(count: int, **fields: object) -> list[dict]:
     return [{"action_id": n, "channel": "web", "direction": "inbound", **fields} for n in action_names(count)]
 
 
+def ruled_attributes(number: int) -> dict:
+    """One customer's, for the rules of `ruled_catalogue`. They repeat after 244 customers."""
+    return {"age": 20 + number % 61, "region": "abcd"[number % 4]}
+
+
 def ruled_catalogue(count: int) -> list[dict]:
     """Each action has two conditions."""
     actions = catalogue(count)

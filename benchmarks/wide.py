@@ -1,4 +1,4 @@
-"""The engine alone, on inputs that it was not tuned for. Each rate is set against the plain input's."""
+"""The engine alone, on inputs of other kinds. Each rate is set against the plain input's."""
 
 import subprocess
 import sys
@@ -10,8 +10,17 @@ import numpy as np
 from benchmarks import count, decide
 from benchmarks.harness import ENGINE, UNBATCHED, Bench, Row, RunningEngine, WrongAnswer
 from benchmarks.latency import waits_s
-from benchmarks.traffic import Events, Style, action_names, catalogue, response_rates, ruled_catalogue
+from benchmarks.traffic import (
+    Events,
+    Style,
+    action_names,
+    catalogue,
+    response_rates,
+    ruled_attributes,
+    ruled_catalogue,
+)
 from engine import Engine
+from engine.testing.live import LiveEngine
 
 _STYLES = {
     "ids of 200 characters": Style(request="r" * 184 + "%016x", customer="c" * 190 + "%010d"),
@@ -44,7 +53,7 @@ def events(bench: Bench) -> Iterator[Row]:
 def requests(bench: Bench) -> Iterator[Row]:
     """Deciding among 100 actions with rules on every action, and with scores on every request."""
     size, ruled = bench.scaled(500_000), ruled_catalogue(100)
-    attributes = [{"attributes": {"age": 20 + n % 61, "region": "abcd"[n % 4]}} for n in range(244)]
+    attributes = [{"attributes": ruled_attributes(n)} for n in range(244)]
     guesses = response_rates(100) * np.random.default_rng(0).uniform(0.5, 1.5, (100, 100))
     scores = [{"scores": dict(zip(action_names(100), row, strict=True))} for row in guesses.round(4).tolist()]
     base = None
@@ -60,17 +69,18 @@ def requests(bench: Bench) -> Iterator[Row]:
 
 
 def lone(bench: Bench) -> Iterator[Row]:
-    """`Engine.decide` with one request a call, among 100 actions: plain, and with rules on every action."""
-    asked = [
-        {
-            "request_id": n,
-            "customer_id": n,
-            "channel": "web",
-            "attributes": {"age": 20 + n % 61, "region": "abcd"[n % 4]},
-        }
+    """`Engine.decide` with one request a call, among 100 actions: plain, with rules, and with no two alike."""
+    rng, names = np.random.default_rng(0), action_names(100)
+    alike = [
+        {"request_id": n, "customer_id": n, "channel": "web", "attributes": ruled_attributes(n)}
         for n in range(bench.scaled(5_000))
     ]
-    for name, actions in (("plain", catalogue(100)), ("with rules", ruled_catalogue(100))):
+    unlike = [request | {"candidates": rng.choice(names, 50, replace=False).tolist()} for request in alike]
+    for name, actions, asked in (
+        ("plain", catalogue(100), alike),
+        ("with rules", ruled_catalogue(100), alike),
+        ("with rules and 50 candidates of its own", ruled_catalogue(100), unlike),
+    ):
         engine, passes_us = Engine(seed=1), []
         priors = ({"positives": 400 * rate, "negatives": 400 * (1 - rate)} for rate in response_rates(100))
         engine.put_actions(action | {"prior": prior} for action, prior in zip(actions, priors, strict=True))
@@ -84,7 +94,7 @@ def lone(bench: Bench) -> Iterator[Row]:
 
 
 def quiet(bench: Bench) -> Iterator[Row]:
-    """An idle worker, a trickle of traffic, `import engine` and `engine --help`."""
+    """An idle worker, a trickle of traffic, a test's own engine, `import engine` and `engine --help`."""
     seconds = bench.scaled(20, least=3)
     with decide.taught_engine(bench, catalogue(100)) as engine:
         time.sleep(12)  # until it counts as idle
@@ -97,6 +107,9 @@ def quiet(bench: Bench) -> Iterator[Row]:
         yield Row("10 requests a second", ENGINE, 100 * usage.cpu_s / usage.wall_s, "% of a core")
         yield Row("10 requests a second: median wait", ENGINE, 1_000 * np.median(waits), "ms")
         yield Row("10 events a second", ENGINE, _trickle_percent(engine, seconds), "% of a core")
+    started = time.monotonic()
+    with LiveEngine(bench.broker.address, bench.folder / "live"):
+        yield Row("start of a test's own engine", ENGINE, time.monotonic() - started, "s")
     for name, arguments in (
         ("import engine", ["-c", "import engine"]),
         ("from engine import Engine", ["-c", "from engine import Engine"]),

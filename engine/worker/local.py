@@ -66,6 +66,11 @@ class LocalWorker:
     def running(self) -> bool:
         return self.process is not None and self.process.poll() is None
 
+    @property
+    def url(self) -> str:
+        """Where a ready worker with an `http_port` serves."""
+        return str([entry["url"] for entry in self.events("ready") if entry["role"] == "web"][-1])
+
     def events(self, name: str) -> list[dict[str, Any]]:
         """The log's entries of one kind, since the last start."""
         lines = self.log_file.read_text(errors="replace").split("\n")[:-1]

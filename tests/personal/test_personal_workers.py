@@ -21,7 +21,7 @@ def warnings(engine):
 
 
 def decide_over_http(engine, customers):
-    [url] = [entry["url"] for entry in engine.worker.events("ready") if entry["role"] == "web"]
+    url = engine.worker.url
     asked = [
         {"request_id": "http", "customer_id": n, "channel": "web", "attributes": own, "explain": True}
         for n, own in enumerate(customers)

@@ -14,7 +14,7 @@ PAGE = (Path(__file__).parents[2] / "docs" / "guide" / "first-offer.md").read_te
 def test_the_page_teaches_the_engine_through_kafka_and_over_http(engine_broker, tmp_path):
     runners, printed = {"sh": ["sh", "-ec"], "python": [sys.executable, "-c"]}, []
     with LiveEngine(engine_broker, tmp_path, http_port=0) as engine:
-        [url] = [entry["url"] for entry in engine.worker.events("ready") if entry["role"] == "web"]
+        url = engine.worker.url
         environment = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "ENGINE_BOOTSTRAP_SERVER": engine_broker,

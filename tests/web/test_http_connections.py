@@ -150,7 +150,7 @@ def test_a_worker_serves_through_more_idle_connections_than_it_has_descriptors(e
         engine_broker, f"idle-{os.urandom(4).hex()}", tmp_path / "worker", command=limited, **settings
     )
     with worker, ExitStack() as stack:
-        [url] = [entry["url"] for entry in worker.events("ready") if entry["role"] == "web"]
+        url = worker.url
         for number in range(1_100):
             caller = stack.enter_context(socket.create_connection(("127.0.0.1", urlsplit(url).port)))
             caller.sendall(b"GET / HT" * (number % 2))

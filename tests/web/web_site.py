@@ -26,7 +26,7 @@ class Site(LiveEngine):
         self._find_port()
 
     def _find_port(self):
-        *_, self.url = (entry["url"] for entry in self.worker.events("ready") if entry["role"] == "web")
+        self.url = self.worker.url
         self.port = int(self.url.rpartition(":")[2])
 
     def call(self, method, path, body=None, headers=None):
