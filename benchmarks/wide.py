@@ -75,11 +75,11 @@ def lone(bench: Bench) -> Iterator[Row]:
         {"request_id": n, "customer_id": n, "channel": "web", "attributes": ruled_attributes(n)}
         for n in range(bench.scaled(5_000))
     ]
-    unlike = [request | {"candidates": rng.choice(names, 50, replace=False).tolist()} for request in alike]
+    unlike = [request | {"candidates": rng.choice(names, 90, replace=False).tolist()} for request in alike]
     for name, actions, asked in (
         ("plain", catalogue(100), alike),
         ("with rules", ruled_catalogue(100), alike),
-        ("with rules and 50 candidates of its own", ruled_catalogue(100), unlike),
+        ("with rules and 90 candidates of its own", ruled_catalogue(100), unlike),
     ):
         engine, passes_us = Engine(seed=1), []
         priors = ({"positives": 400 * rate, "negatives": 400 * (1 - rate)} for rate in response_rates(100))
