@@ -169,7 +169,7 @@ class Bench:
 
             try:
                 yield RunningEngine(cluster, worker.process.pid, check_alive, client, worker)
-            except (WrongAnswer, TimeoutError) as error:
+            except (WrongAnswer, TimeoutError, psutil.NoSuchProcess) as error:
                 raise WrongAnswer(f"{error}\nThe worker's log ends:\n{worker.log_tail()}") from error
 
     def worker(self, cluster: Cluster, folder: Path, **settings: object) -> LocalWorker:

@@ -71,6 +71,8 @@ class View:
         self.first_settings: Settings | None = None
         self.refused: dict[int, Refusal] = {}
         """The refused puts, by offset."""
+        self.applied = 0
+        """How many records it has taken in."""
         self.partitions = cluster.partitions("actions", "settings", *learned)
         self.cluster = cluster
         self._changed: dict[str, object] = {}
@@ -157,6 +159,7 @@ class View:
         return 0
 
     def _apply(self, messages: list[Message]) -> None:
+        self.applied += len(messages)
         by_topic: dict[str, list[Message]] = {}
         for name, batch in groupby(messages, Message.topic):
             by_topic.setdefault(self.cluster.short(name or ""), []).extend(batch)

@@ -83,7 +83,8 @@ class LoopRunner:
         """`None` during a rebalance."""
         if (owned := self._owned) is None:
             return None
-        step, positions = self._turns if self._busy else None, self._positions
+        # Reading a large upload of opt-outs can take minutes, and all of it comes before the next batch.
+        step, positions = self._turns + self._view.applied if self._busy else None, self._positions
         return [
             PartitionStatus(partition, not self._stale, at, at, step, self._failures, self._refetch)
             for partition in owned
