@@ -1,7 +1,7 @@
 """Writing to Kafka: plainly, or in a fenced transaction. Both return only once the broker has it all."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import repeat
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -17,7 +17,9 @@ DEADLINE_S = WRITE_S + 2
 Headers = list[tuple[str, str | bytes | None]]
 Consumed = tuple[bytes, Mapping[Partition, int]]
 """A consumer's group metadata, and its next offsets."""
+Reporter = Callable[[KafkaError | None, Message], None]
 
+_LATE = KafkaError(KafkaError._TIMED_OUT, "the broker did not acknowledge in time")
 _SETTINGS = {
     "enable.idempotence": True,
     "acks": "all",
@@ -63,28 +65,28 @@ class Writer:
         producer, errors = self._producer, list[KafkaError]()
         try:
             self._produce(producer, batches, errors)
-            late = KafkaError(KafkaError._TIMED_OUT, "the broker did not acknowledge in time")
-            errors += [late] * producer.flush(patience_s)
+            errors += [_LATE] * producer.flush(patience_s)
         except KafkaException as error:
             errors = [error.args[0]] * sum(len(batch.values) for batch in batches)
         if errors:
             self._producer = self._cluster.client(Producer, self._settings)  # some errors leave one useless
         return errors
 
-    def _produce(
-        self, producer: Producer, batches: Iterable[Records], errors: list[KafkaError] | None
-    ) -> None:
+    def _produce(self, producer: Producer, batches: Iterable[Records], errors: list[KafkaError]) -> None:
         produce = producer.produce
         for batch in batches:
             name, partition = self._cluster.name(batch.topic), batch.partition
-            report = None if errors is None and batch.receipts is None else _reporter(errors, batch.receipts)
-            rows = zip(batch.values, batch.keys or repeat(None), strict=False)
+            rows = zip(batch.values, batch.keys or repeat(None), self._reporters(batch, errors), strict=False)
             if batch.headers is None:
-                for value, key in rows:
+                for value, key, report in rows:
                     produce(name, value, key, partition, report)
             else:
-                for (value, key), headers in zip(rows, batch.headers, strict=True):
+                for (value, key, report), headers in zip(rows, batch.headers, strict=True):
                     produce(name, value, key, partition, report, headers=headers)
+
+    def _reporters(self, batch: Records, errors: list[KafkaError]) -> Iterable[Reporter | None]:
+        """What to tell of each record's delivery."""
+        return repeat(_reporter(errors, batch.receipts))
 
 
 class TransactionalWriter(Writer):
@@ -116,7 +118,7 @@ class TransactionalWriter(Writer):
     def _commit(self, batches: Iterable[Records], consumed: Consumed | None) -> None:
         self._producer.begin_transaction()
         try:
-            self._produce(self._producer, batches, None)
+            self._produce(self._producer, batches, errors := list[KafkaError]())
         except KafkaException as error:
             if error.args[0].code() == KafkaError._STATE:  # the transaction has failed meanwhile
                 self._producer.begin_transaction()  # raises the cause, which `produce` does not give
@@ -128,13 +130,34 @@ class TransactionalWriter(Writer):
                 TopicPartition(name(topic), n, at, note(topic)) for (topic, n), at in offsets.items()
             ]
             self._producer.send_offsets_to_transaction(positions, member, WRITE_S)
+        if self._producer.flush(WRITE_S):
+            errors.append(_LATE)
+        if errors:
+            raise KafkaException(errors[0])
         self._producer.commit_transaction(WRITE_S)
 
+    def _reporters(self, batch: Records, errors: list[KafkaError]) -> Iterable[Reporter | None]:
+        """Reports are slow, and errors fail the commit anyway. Only a partition's first records can be lost unseen."""
+        each = super()._reporters(batch, errors)
+        return (
+            each
+            if batch.partition < 0 or batch.receipts is not None
+            else chain(islice(each, 1), repeat(None))
+        )
 
-def _reporter(errors: list[KafkaError] | None, receipts: list[Message] | None) -> Callable[..., None]:
+
+def _reporter(errors: list[KafkaError], receipts: list[Message] | None) -> Reporter:
+    """Only a record with an offset is known to be written.
+
+    A broker takes any sequence number from a producer that is new to a partition. If it turns the first request away
+    and takes the second, librdkafka reports the first as written too, but without offsets.
+    """
+
     def report(error: KafkaError | None, message: Message) -> None:
-        if error is not None and errors is not None:
+        if error is not None:
             errors.append(error)
+        elif (offset := message.offset()) is None or offset < 0:
+            errors.append(KafkaError(KafkaError._INCONSISTENT, "the broker did not confirm a record"))
         elif receipts is not None:
             receipts.append(message)
 
