@@ -116,7 +116,7 @@ class Rig:
 
     def audit_suppression(self):
         shown, sales = (
-            [own for own in self.arrivals(topic) if own[0]["customer_id"][0] == "s"] for topic in KINDS
+            [own for own in self.accepted(topic) if own[0]["customer_id"][0] == "s"] for topic in KINDS
         )
         expected = kept_out(shown, sales, lambda *_: self.window_ms, PRODUCTS.get, RULE_MS, now_ms())
         customers = {message["customer_id"] for message, _ in shown + sales}
@@ -127,7 +127,15 @@ class Rig:
         assert {(d.customer_id, "gold") for d in decisions if d.reason == "suppressed"} == expected
 
     def responses(self, impressions):
-        return attributed(impressions, self.arrivals("responses"), lambda *_: self.window_ms, PRODUCTS.get)
+        return attributed(impressions, self.accepted("responses"), lambda *_: self.window_ms, PRODUCTS.get)
+
+    def accepted(self, topic):
+        """A long outage can hold a sale back for more than `attribution_grace`, and then it is a dead letter."""
+        return [
+            (message, arrival)
+            for message, arrival in self.arrivals(topic)
+            if "request_id" in message or arrival <= message["time"] + self.grace_ms
+        ]
 
     def arrivals(self, topic):
         return [(json.loads(message.value()), message.timestamp()[1]) for message in consume(self, topic)]
@@ -152,7 +160,8 @@ class Rig:
         expected = recount(shown, answers, lambda *_: self.window_ms, float("inf") if short else now_ms())
         assert sum(counts["positives"] for counts in expected.values()) > 0
         self.wait_for(lambda: self.client.progress().watermark_ms, "a watermark")
-        assert counts_of(self.client.beliefs()) == expected, self.logs()
+        found = counts_of(self.client.beliefs())
+        assert found == expected, f"counted {found}\nexpected {expected}\n{self.logs()}"
         self.audit_report(shown, answers)
 
     def audit_report(self, shown, answers):
