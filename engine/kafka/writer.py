@@ -19,7 +19,6 @@ Consumed = tuple[bytes, Mapping[Partition, int]]
 """A consumer's group metadata, and its next offsets."""
 Reporter = Callable[[KafkaError | None, Message], None]
 
-_LATE = KafkaError(KafkaError._TIMED_OUT, "the broker did not acknowledge in time")
 _SETTINGS = {
     "enable.idempotence": True,
     "acks": "all",
@@ -65,7 +64,7 @@ class Writer:
         producer, errors = self._producer, list[KafkaError]()
         try:
             self._produce(producer, batches, errors)
-            errors += [_LATE] * producer.flush(patience_s)
+            _flush(producer, patience_s, errors)
         except KafkaException as error:
             errors = [error.args[0]] * sum(len(batch.values) for batch in batches)
         if errors:
@@ -130,8 +129,7 @@ class TransactionalWriter(Writer):
                 TopicPartition(name(topic), n, at, note(topic)) for (topic, n), at in offsets.items()
             ]
             self._producer.send_offsets_to_transaction(positions, member, WRITE_S)
-        if self._producer.flush(WRITE_S):
-            errors.append(_LATE)
+        _flush(self._producer, WRITE_S, errors)
         if errors:
             raise KafkaException(errors[0])
         self._producer.commit_transaction(WRITE_S)
@@ -144,6 +142,21 @@ class TransactionalWriter(Writer):
             if batch.partition < 0 or batch.receipts is not None
             else chain(islice(each, 1), repeat(None))
         )
+
+
+def _flush(producer: Producer, patience_s: float, errors: list[KafkaError]) -> None:
+    """Wait for the reports. Each record that has none in time adds an error."""
+    try:
+        late = producer.flush(patience_s)
+    except SystemError as error:
+        # confluent-kafka goes on calling reporters after it has raised a fatal error, such as being fenced.
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if not isinstance(cause, KafkaException):
+            raise
+        raise cause from None
+    errors += [KafkaError(KafkaError._TIMED_OUT, "the broker did not acknowledge in time")] * late
 
 
 def _reporter(errors: list[KafkaError], receipts: list[Message] | None) -> Reporter:
