@@ -7,7 +7,7 @@ from confluent_kafka.admin import TopicDescription
 
 
 def take_id(description: TopicDescription) -> str:
-    """confluent-kafka 2.16 keeps one reference too many to each id, so none is ever freed.
+    """confluent-kafka 2.16 and 2.17 keep one reference too many to each id, so none is ever freed.
 
     A decider describes its topics before every batch, and would lose gigabytes a day. So the spare reference is
     dropped here, if it is there: the id then has one more than an object that only this function holds.
