@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
@@ -25,6 +26,7 @@ _JARS = "org.apache.kafka:kafka_2.13:{}+org.slf4j:slf4j-simple:1.7.36"
 _JAVA = 17
 _READY = b"Kafka Server started"
 _STOP_SECONDS = 20
+_GIVEN_PORTS = deque[int](maxlen=1_000)
 
 # The shell becomes Java, and leaves behind a watcher on a pipe from the parent. However the parent
 # ends, the pipe closes, and the watcher kills its process group: itself and Java.
@@ -222,8 +224,13 @@ def jars(notify: Callable[[str], object] = lambda _: None, version: str = KAFKA_
 
 
 def free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
-        return int(probe.getsockname()[1])
+    """The system may offer a port again while nothing listens on it yet, so the latest ones are passed over."""
+    while True:
+        with socket.create_server((HOST, 0)) as probe:
+            port: int = probe.getsockname()[1]
+        if port not in _GIVEN_PORTS:
+            _GIVEN_PORTS.append(port)
+            return port
 
 
 def new_cluster_id() -> str:

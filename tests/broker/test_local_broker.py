@@ -78,3 +78,9 @@ def test_a_failed_download_gets_one_line(tmp_path):
     assert done.returncode == 1
     assert done.stderr.splitlines()[-1].startswith("error: could not fetch Kafka's jars")
     assert "Traceback" not in done.stderr
+
+
+def test_no_port_is_handed_out_twice():
+    """A broker needs several before it listens on any."""
+    ports = [free_port() for _ in range(500)]
+    assert len(set(ports)) == len(ports)
